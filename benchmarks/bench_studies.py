@@ -27,7 +27,7 @@ from timing import Row, best_times, faster, show, within
 import pa_unmix as pu
 from pa_unmix import io
 from pa_unmix.simulate.tumour import tumour
-from pa_unmix.workflow.batch import run
+from pa_unmix.workflow.cohort.batch import run
 
 SIDE, VIEW_M = 333, 0.025
 BANDS = np.arange(680.0, 961, 20)

@@ -28,8 +28,8 @@ from .spectra.model import as_spectra as as_spectra
 from .spectra.model import declare as declare
 from .stack import as_stack as as_stack
 from .workflow.recipe import Recipe as Recipe
-from .workflow.regions import measure_regions as measure_regions
-from .workflow.regions import measure_response as measure_response
+from .workflow.regions.measure import measure_regions as measure_regions
+from .workflow.regions.measure import measure_response as measure_response
 from .workflow.unmix import unmix as unmix
 
 __version__: str

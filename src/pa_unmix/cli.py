@@ -19,7 +19,7 @@ from pa_unmix.errors import InputError
 from pa_unmix.progress import reporting
 
 if TYPE_CHECKING:
-    from pa_unmix.workflow.batch import Outcome
+    from pa_unmix.workflow.cohort.batch import Outcome
     from pa_unmix.workflow.recipe import Recipe, StackSettings
 
 _LOG_SECONDS = 2
@@ -148,7 +148,7 @@ def run(
     ] = False,
 ) -> None:
     """Unmix scans with one recipe, and write maps, region tables and a report."""
-    from pa_unmix.workflow import batch
+    from pa_unmix.workflow.cohort import batch
 
     chosen, given = _load(recipe), _given(wavelengths, dims, pixel_mm, dataset)
     with _progress():

@@ -8,6 +8,7 @@ import numba
 import numpy as np
 from numba import extending, types
 from numba.core.imputils import impl_ret_borrowed
+from numpy.typing import DTypeLike
 
 # "contract" allows fused multiply-add. The other fast-math flags assume away NaN or reorder sums.
 OPTIONS: dict[str, Any] = {
@@ -25,6 +26,18 @@ intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 def exact_float(array: np.ndarray) -> type[np.floating]:
     """The type that kernels take ``array`` in: float32 where that loses nothing, else float64."""
     return np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+
+
+def for_kernels(values: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:
+    """``values`` with no gaps along its rows, as ``dtype`` or else in a type that numba reads.
+
+    It is copied only if it must be.
+    """
+    if dtype is None:
+        readable = values.dtype.isnative and values.dtype.char not in "e?g"
+        dtype = values.dtype if readable else exact_float(values)
+    ready = values.dtype == dtype and values.strides[-1] == values.itemsize
+    return values if ready else np.ascontiguousarray(values, dtype)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

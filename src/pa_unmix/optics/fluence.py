@@ -10,9 +10,10 @@ import xarray as xr
 
 from pa_unmix.errors import InputError
 from pa_unmix.frames import Output, Step, frame_count, map_frames, sample_frames
+from pa_unmix.jit import for_kernels
 from pa_unmix.optics.coefficients import band_factors, in_band_order, per_band
 from pa_unmix.optics.depth import Finder, depth_map, is_outline, pixel_size, resolve
-from pa_unmix.optics.gain import amplify_with_depth, capped, for_kernels
+from pa_unmix.optics.gain import amplify_with_depth, capped
 from pa_unmix.stack import check_stack
 
 if TYPE_CHECKING:

@@ -5,14 +5,6 @@ import numpy as np
 from pa_unmix.jit import contiguous, inlined, strided_kernel
 
 
-def for_kernels(values: np.ndarray) -> np.ndarray:
-    """``values`` in a type that numba reads, with no gaps along its rows."""
-    readable = values.dtype.isnative and values.dtype.char not in "e?g"
-    if readable and values.strides[-1] == values.itemsize:
-        return values
-    return np.ascontiguousarray(values, values.dtype if readable else np.float32)
-
-
 @inlined
 def _power_of_two(exponent: np.float32) -> np.float32:
     """Good to 2e-7 for exponents within 126 of 0. Unlike the library's, it compiles to SIMD."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from pa_unmix.jit import for_kernels
 from pa_unmix.optics import tracing
-from pa_unmix.optics.gain import for_kernels
 
 
 def skin_line(frame: np.ndarray) -> np.ndarray:

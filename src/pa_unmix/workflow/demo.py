@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pa_unmix.io import write
 from pa_unmix.simulate.tumour import tumour
-from pa_unmix.workflow.batch import Outcome, run
+from pa_unmix.workflow.cohort.batch import Outcome, run
 
 
 def run_demo(out: Path) -> tuple[Path, Outcome]:

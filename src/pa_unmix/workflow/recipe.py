@@ -16,7 +16,7 @@ from pa_unmix.stack import check_wavelengths, split_words
 from pa_unmix.workflow.extraction import Extraction
 from pa_unmix.workflow.fluence import FluenceSettings
 from pa_unmix.workflow.ica import IcaSettings
-from pa_unmix.workflow.response import RegionSettings
+from pa_unmix.workflow.regions.response import RegionSettings
 from pa_unmix.workflow.settings import Settings
 
 FORMAT_VERSION = 1

@@ -21,7 +21,7 @@ from pa_unmix.workflow.recipe import Recipe
 from pa_unmix.workflow.unmix import make_maps
 
 if TYPE_CHECKING:
-    from pa_unmix.workflow.batch import Outcome
+    from pa_unmix.workflow.cohort.batch import Outcome
 
 _MOST_REMARKS = 8  # the report has all
 
@@ -128,7 +128,7 @@ class BatchStep(Step):
         }
 
         def work() -> "list[Outcome]":
-            from pa_unmix.workflow.batch import run
+            from pa_unmix.workflow.cohort.batch import run
 
             for path, notes in drawn.items():
                 if path.exists() or _has_drawings(notes):

@@ -34,10 +34,10 @@ from pa_unmix.plugin.widgets.controls import (
 from pa_unmix.plugin.widgets.plot import Plot
 from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.workflow.notes import SUFFIX, Notes, notes_path
-from pa_unmix.workflow.response import times_of
+from pa_unmix.workflow.regions.response import times_of
 
 if TYPE_CHECKING:
-    from pa_unmix.workflow.regions import Measured
+    from pa_unmix.workflow.regions.measure import Measured
 
 _WINDOWS = ("baseline", "response")
 _MOST_ROWS = 200  # on screen; the saved table has all
@@ -272,8 +272,8 @@ class RegionsStep(Step):
         inputs, state = scan.inputs(), self._state(scan)
 
         def work() -> tuple["Measured", dict[str, Picture]]:
-            from pa_unmix.workflow.areas import find_areas
-            from pa_unmix.workflow.regions import measure
+            from pa_unmix.workflow.regions.areas import find_areas
+            from pa_unmix.workflow.regions.measure import measure
 
             areas = find_areas(inputs.notes, inputs.stack)
             measured = measure(inputs.plan(), areas)

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from pa_unmix.plots.overlay import TITLES, anatomy_of
-from pa_unmix.workflow.areas import Areas
+from pa_unmix.workflow.regions.areas import Areas
 
 _MOST_PIXELS = 512  # along a side of the stored frame
 

@@ -10,8 +10,8 @@ import xarray as xr
 
 from pa_unmix.frames import CHUNK_BYTES, by_frames, in_threads
 from pa_unmix.jit import exact_float
-from pa_unmix.workflow.areas import Areas
-from pa_unmix.workflow.run_sums import add_counts, add_sums, fill_histograms
+from pa_unmix.workflow.regions.areas import Areas
+from pa_unmix.workflow.regions.kernels import add_counts, add_sums, fill_histograms
 
 # Shares are counted at this many steps from 0 to 1, so that the slices of a volume can be merged.
 _STEPS = 10_000

@@ -16,15 +16,15 @@ from pa_unmix.oxygen.saturation import find_blood
 from pa_unmix.progress import compute
 from pa_unmix.spectra.model import names_of
 from pa_unmix.stack import check_stack, spacing
-from pa_unmix.workflow import response
-from pa_unmix.workflow.areas import Areas, Names, find_areas
 from pa_unmix.workflow.cluster import loaded_if_small
 from pa_unmix.workflow.fluence import FluenceSettings, corrected_stack
 from pa_unmix.workflow.notes import Notes
 from pa_unmix.workflow.plan import Plan, make_plan
 from pa_unmix.workflow.recipe import Recipe
-from pa_unmix.workflow.selection import first_sample, fixed_pixels, missed_frames, recorded
-from pa_unmix.workflow.tally import Totals, join, tally
+from pa_unmix.workflow.regions import response
+from pa_unmix.workflow.regions.areas import Areas, Names, find_areas
+from pa_unmix.workflow.regions.selection import first_sample, fixed_pixels, missed_frames, recorded
+from pa_unmix.workflow.regions.tally import Totals, join, tally
 from pa_unmix.workflow.unmix import make_maps
 
 MAX_TABLE_VALUES = 50_000_000  # frames x regions x bands

@@ -15,14 +15,14 @@ from pa_unmix.errors import InputError
 from pa_unmix.plots.overlay import map_panels
 from pa_unmix.plots.tiles import overview
 from pa_unmix.stack import as_mask, match_grid, select_bands
-from pa_unmix.workflow import folders
-from pa_unmix.workflow.areas import Areas, find_areas, has_regions, numbered
 from pa_unmix.workflow.cluster import computed, loaded_if_small, resolved
-from pa_unmix.workflow.digest import Digest, sample_frame
+from pa_unmix.workflow.cohort import folders
+from pa_unmix.workflow.cohort.digest import Digest, sample_frame
 from pa_unmix.workflow.notes import SUFFIX, Notes
 from pa_unmix.workflow.plan import given_spectra
 from pa_unmix.workflow.recipe import Recipe, StackSettings
-from pa_unmix.workflow.regions import Measured, Survey, check_survey
+from pa_unmix.workflow.regions.areas import Areas, find_areas, has_regions, numbered
+from pa_unmix.workflow.regions.measure import Measured, Survey, check_survey
 from pa_unmix.workflow.scan import Scan, open_scan
 
 WHOLE_SCAN = "whole scan"

@@ -10,8 +10,8 @@ from pa_unmix.outline import Outline, rasterise
 from pa_unmix.simulate.tumour import tumour
 from pa_unmix.workflow import cluster
 from pa_unmix.workflow.notes import Notes
-from pa_unmix.workflow.regions import measure_response
-from pa_unmix.workflow.response import RegionSettings, change_map
+from pa_unmix.workflow.regions.measure import measure_response
+from pa_unmix.workflow.regions.response import RegionSettings, change_map
 
 BANDS = [700, 730, 760, 800, 850]
 OXY, DEOXY, DYE = pu.library(["HbO2", "Hb", "ICG"], BANDS).values

@@ -16,8 +16,9 @@ import pa_unmix as pu
 from pa_unmix import io
 from pa_unmix.outline import Outline
 from pa_unmix.simulate.tumour import tumour
-from pa_unmix.workflow import cluster, folders
-from pa_unmix.workflow.batch import SCANS, run
+from pa_unmix.workflow import cluster
+from pa_unmix.workflow.cohort import folders
+from pa_unmix.workflow.cohort.batch import SCANS, run
 from pa_unmix.workflow.notes import Notes, notes_path
 from pa_unmix.workflow.recipe import StackSettings
 
@@ -115,7 +116,8 @@ def test_a_killed_run_resumes(tmp_path, out):
     # The process dies while it moves the second scan's files into place.
     script = """if True:
         import os, sys
-        from pa_unmix.workflow import batch, cluster, folders
+        from pa_unmix.workflow import cluster
+        from pa_unmix.workflow.cohort import batch, folders
         cluster.SMALL_BYTES, remove = 0, folders._remove
         folders._remove = lambda p: os._exit(9) if p.match("b/recipe.toml") else remove(p)
         batch.run(sys.argv[2:], sys.argv[1])"""

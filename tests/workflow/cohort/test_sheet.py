@@ -1,7 +1,7 @@
 import pytest
 
 from pa_unmix import InputError
-from pa_unmix.workflow.sheet import Sheet
+from pa_unmix.workflow.cohort.sheet import Sheet
 
 
 @pytest.fixture

@@ -12,11 +12,11 @@ import numpy as np
 import xarray as xr
 
 from pa_unmix.frames import Output, Step, map_frames
-from pa_unmix.workflow.areas import Areas
 from pa_unmix.workflow.cluster import computed
 from pa_unmix.workflow.plan import Plan, scan_mask
 from pa_unmix.workflow.recipe import MaskSettings
-from pa_unmix.workflow.tally import Totals, dropped
+from pa_unmix.workflow.regions.areas import Areas
+from pa_unmix.workflow.regions.tally import Totals, dropped
 
 SAMPLED_FRAMES = 9
 # A frame joins the sample if the pixels that it would add to a region are more than this share.

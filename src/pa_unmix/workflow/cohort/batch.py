@@ -16,14 +16,14 @@ from pa_unmix import io
 from pa_unmix.errors import Cancelled, InputError
 from pa_unmix.io.paths import as_paths, name_of
 from pa_unmix.progress import report, track
-from pa_unmix.workflow import folders
 from pa_unmix.workflow.cluster import is_small, scheduled
-from pa_unmix.workflow.digest import Digest
-from pa_unmix.workflow.job import Job, prepare
+from pa_unmix.workflow.cohort import folders
+from pa_unmix.workflow.cohort.digest import Digest
+from pa_unmix.workflow.cohort.job import Job, prepare
+from pa_unmix.workflow.cohort.report import Member, write_report
+from pa_unmix.workflow.cohort.sheet import MAX_SCANS, Entry, Sheet
 from pa_unmix.workflow.plan import freeze_tables
 from pa_unmix.workflow.recipe import Recipe, StackSettings
-from pa_unmix.workflow.report import Member, write_report
-from pa_unmix.workflow.sheet import MAX_SCANS, Entry, Sheet
 
 CHECKING, SCANS = "Checking scans", "Scans"  # labels of the progress that `run` itself reports
 _ABSENT = "The sheet lists it, but it is not among the scans that were given."

@@ -19,7 +19,7 @@ from pa_unmix.plots.charts import Chart, Line
 from pa_unmix.plots.colours import component_colours, display_limits
 from pa_unmix.plots.overlay import TITLES, Panel, map_panels
 from pa_unmix.plots.tiles import Canvas, colour_bar
-from pa_unmix.workflow.digest import Digest
+from pa_unmix.workflow.cohort.digest import Digest
 from pa_unmix.workflow.recipe import Recipe
 
 MOST_REGIONS, MOST_QUANTITIES, MOST_OVERLAYS = 8, 8, 200  # that are drawn; the tables hold all

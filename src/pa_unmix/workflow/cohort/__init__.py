@@ -1,0 +1,1 @@
+"""One recipe on many scans: a folder for each, one long table, and a report."""

@@ -1,0 +1,1 @@
+"""Regions over time: their pixels, their table, and their response."""
