@@ -16,6 +16,7 @@ from pa_unmix.spectra.model import (
     TABLE,
     absorber_named,
     as_spectra,
+    bands_of,
     interpolate,
     names_of,
 )
@@ -38,13 +39,15 @@ def library(names: Sequence[str] | str, wavelengths: ArrayLike | str) -> xr.Data
     absorbers = [_known(name) for name in ([names] if isinstance(names, str) else names)]
     if not absorbers:
         raise InputError(f"Name at least one of the library's spectra: {', '.join(ABSORBERS)}.")
-    return _sampled(tuple(absorbers), tuple(check_wavelengths(wavelengths))).copy()
+    bands = check_wavelengths(wavelengths)
+    return as_spectra(
+        _sampled(tuple(absorbers), tuple(bands.tolist())), bands, absorbers, unit=PER_MM
+    )
 
 
 @functools.lru_cache(maxsize=32)
-def _sampled(absorbers: tuple[str, ...], bands: tuple[float, ...]) -> xr.DataArray:
-    values = [absorption(name, bands) for name in absorbers]
-    return as_spectra(values, bands, absorbers, unit=PER_MM)
+def _sampled(absorbers: tuple[str, ...], bands: tuple[float, ...]) -> np.ndarray:
+    return np.array([absorption(name, bands) for name in absorbers])
 
 
 def absorption(name: str, wavelengths: ArrayLike) -> np.ndarray:
@@ -74,17 +77,16 @@ def library_scales(spectra: xr.DataArray) -> np.ndarray:
 
     An abundance times this is in the library's amounts. It is NaN for other components.
     """
-    bands = spectra.indexes["wavelength"].values
-    absorbers, units = names_of(spectra, "absorber"), np.array(names_of(spectra, "unit"))
+    bands, absorbers = bands_of(spectra), names_of(spectra, "absorber")
     scales = np.full(len(absorbers), np.nan)
     for position, absorber in enumerate(map(absorber_named, absorbers)):
         if absorber:
             own = table(absorber)
             known = np.interp(bands, own.wavelengths, own.values, left=0, right=0)
             if known.any():
-                scales[position] = (spectra.values[position] * known).sum() / (known @ known)
+                scales[position] = (spectra.values[position] * known).sum() / (known * known).sum()
     # A table's haemoglobins are in one unit already, and their ratio is the table's to say.
-    tabulated = (units == TABLE) & np.isin(absorbers, ("HbO2", "Hb"))
-    if tabulated.any():
+    kinds = zip(absorbers, names_of(spectra, "unit"), strict=True)
+    if tabulated := [at for at, own in enumerate(kinds) if own in (("HbO2", TABLE), ("Hb", TABLE))]:
         scales[tabulated] = scales[tabulated].mean()
     return scales

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from pa_unmix.errors import InputError
 from pa_unmix.spectra.library import library
-from pa_unmix.spectra.model import ABSORBERS, at_bands, check_spectra, names_of
+from pa_unmix.spectra.model import ABSORBERS, at_bands, bands_of, check_spectra, names_of
 from pa_unmix.stack import list_bands
 
 
@@ -29,8 +29,8 @@ def spectral_angle(a: ArrayLike, b: ArrayLike) -> np.ndarray:
 
 def angles_between(spectra: xr.DataArray, references: xr.DataArray) -> np.ndarray:
     """Angles in degrees, ``(spectra, references)``, over the wavelengths of ``spectra``."""
-    spectra = at_bands(spectra, check_spectra(spectra)["wavelength"])
-    return spectral_angle(spectra.values[:, None], at_bands(references, spectra["wavelength"]))
+    bands = bands_of(check_spectra(spectra))
+    return spectral_angle(at_bands(spectra, bands).values[:, None], at_bands(references, bands))
 
 
 def pair_up(spectra: xr.DataArray, references: xr.DataArray) -> dict[str, str]:
@@ -50,7 +50,7 @@ def most_like(spectra: xr.DataArray, references: xr.DataArray | None = None) -> 
     ``references`` are the library's unless given. Those that do not cover the bands are skipped.
     """
     spectra = check_spectra(spectra)
-    candidates = covering(spectra["wavelength"].values, references)
+    candidates = covering(bands_of(spectra), references)
     if not candidates:
         raise InputError(
             f"No reference spectrum covers {list_bands(spectra['wavelength'])}. "

@@ -5,17 +5,20 @@ where nobody has said. ``unit`` is `SIGNAL` for spectra that are as bright as th
 `PER_MM` for the library's, and `TABLE` for a table in one unit of its own.
 """
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from pa_unmix.errors import InputError
-from pa_unmix.stack import SAME_BAND_NM, axis, check_wavelengths, list_bands
+from pa_unmix.stack import SAME_BAND_NM, assembled, axis, check_wavelengths, list_bands
 
 SIGNAL, PER_MM, TABLE = "signal", "1/mm", "table"
 ABSORBERS = ("HbO2", "Hb", "water", "lipid", "melanin", "ICG", "CuSO4", "NiSO4")
+_DIMS = ("component", "wavelength")
 _SPELLINGS = {name.lower(): name for name in ABSORBERS} | {
     **dict.fromkeys(("hbo", "hb02", "o2hb", "oxyhemoglobin", "oxyhaemoglobin"), "HbO2"),
     **dict.fromkeys(("hhb", "hbr", "deoxyhemoglobin", "deoxyhaemoglobin"), "Hb"),
@@ -48,22 +51,44 @@ def as_spectra(
             f"{len(bands)} wavelengths. Give one row per component and one column per wavelength."
         )
     if names is None:
-        names = [f"component {number}" for number in range(1, len(values) + 1)]
+        names = _numbered(len(values))
     labels = [names] if isinstance(names, str) else [str(name) for name in names]
     if len(labels) != len(values):
         raise InputError(f"{len(labels)} names were given for {len(values)} spectra.")
-    _check_names(labels)
     order = np.argsort(bands)
-    return xr.DataArray(
-        values[:, order],
-        dims=("component", "wavelength"),
-        coords={
-            "component": labels,
-            "wavelength": axis("wavelength", bands[order]),
-            "absorber": ("component", [absorber_named(name) for name in labels]),
-            "unit": ("component", [unit] * len(labels)),
-        },
-    )
+    absorbers = [absorber_named(name) for name in labels]
+    columns = {"component": labels, "absorber": absorbers, "unit": [unit] * len(labels)}
+    return _labelled(values[:, order], bands[order], columns)
+
+
+def relabelled(spectra: xr.DataArray, **columns: Any) -> xr.DataArray:
+    """Checked spectra with these coordinates along ``component`` added or replaced."""
+    return _labelled(spectra.values, bands_of(spectra), _columns(spectra) | columns, spectra.attrs)
+
+
+def _columns(spectra: xr.DataArray) -> dict[Any, Any]:
+    return {n: c.values for n, c in spectra.coords.variables.items() if c.dims == ("component",)}
+
+
+def _labelled(
+    values: np.ndarray, bands: np.ndarray, columns: dict[Any, Any], attrs: Any = None
+) -> xr.DataArray:
+    names = tuple(map(str, columns["component"]))
+    axes, indexes = _axes(names, tuple(bands.tolist()))
+    coords = {dim: own.copy(deep=False) for dim, own in axes.items()}
+    for name in sorted(columns.keys() - axes.keys()):
+        coords[name] = xr.Variable(("component",), np.array(columns[name]))
+    return assembled(xr.Variable(_DIMS, values, attrs), coords, dict(indexes))
+
+
+@functools.lru_cache(maxsize=64)
+def _axes(
+    names: tuple[str, ...], bands: tuple[float, ...]
+) -> tuple[dict[Hashable, xr.Variable], dict[Hashable, Any]]:
+    """Shared, since an index cannot change, and making one outlasts unmixing a small frame."""
+    _check_names(names)
+    axes = xr.Coordinates({"component": list(names), "wavelength": axis("wavelength", bands)})
+    return dict(axes.variables), dict(axes.xindexes)
 
 
 def _check_names(names: Sequence[str]) -> None:
@@ -73,54 +98,53 @@ def _check_names(names: Sequence[str]) -> None:
 
 def check_spectra(spectra: xr.DataArray) -> xr.DataArray:
     """Return ``spectra`` with both dims in order and every coordinate that we rely on."""
-    if not isinstance(spectra, xr.DataArray) or "wavelength" not in spectra.indexes:
+    coords: Any = spectra.coords.variables if isinstance(spectra, xr.DataArray) else {}
+    if "wavelength" not in coords:
         raise InputError(
             "Expected spectra with wavelengths. Make them with library(names, wavelengths), "
             "as_spectra(array, wavelengths) or read_spectra(path)."
         )
-    if spectra.dims == ("wavelength",):
-        spectra = spectra.expand_dims("component")
-    if set(spectra.dims) != {"component", "wavelength"}:
-        raise InputError(f"Spectra have the axes component and wavelength, not {spectra.dims}.")
-    if spectra.dims[0] != "component":
-        spectra = spectra.transpose("component", "wavelength")
-    count = spectra.sizes["component"]
-    if count == 0:
+    if spectra.dims != _DIMS:
+        if set(spectra.dims) | {"component"} != set(_DIMS):
+            raise InputError(f"Spectra have the axes component and wavelength, not {spectra.dims}.")
+        whole = spectra if "component" in spectra.dims else spectra.expand_dims("component")
+        return check_spectra(whole.transpose(*_DIMS))
+    if (count := len(spectra)) == 0:
         raise InputError("There are no spectra. Choose at least one.")
-    defaults = {
-        "component": [f"component {number}" for number in range(1, count + 1)],
-        "absorber": [""] * count,
-        "unit": [SIGNAL] * count,
-    }
-    for name, default in defaults.items():
-        if name not in spectra.coords:
-            spectra = spectra.assign_coords({name: ("component", default)})
-        elif spectra.coords.variables[name].ndim == 0:
-            spectra = spectra.assign_coords({name: ("component", [spectra[name].item()] * count)})
+    for name, default in (("component", _numbered(count)), ("absorber", ""), ("unit", SIGNAL)):
+        if name not in coords or coords[name].ndim == 0:
+            given = coords[name].values if name in coords else default
+            spectra = spectra.assign_coords({name: ("component", np.full(count, given))})
     _check_names(names_of(spectra))
     return spectra
 
 
+def _numbered(count: int) -> list[str]:
+    return [f"component {number}" for number in range(1, count + 1)]
+
+
 def names_of(array: xr.DataArray, coordinate: str = "component") -> list[str]:
     """The components' names, or another of their text coordinates, as plain strings."""
-    return [str(name) for name in array.coords.variables[coordinate].values]
+    return [str(name) for name in array.coords.variables[coordinate].values.tolist()]
+
+
+def bands_of(array: xr.DataArray) -> np.ndarray:
+    """The wavelengths of spectra or of a stack, in nm."""
+    return np.asarray(array.coords.variables["wavelength"].values, dtype=float)
 
 
 def at_bands(spectra: xr.DataArray, wavelengths: ArrayLike | str) -> xr.DataArray:
     """Interpolate spectra linearly to ``wavelengths``. They are never extrapolated."""
     spectra = check_spectra(spectra)
-    bands = np.sort(check_wavelengths(wavelengths))
-    own = np.asarray(spectra.indexes["wavelength"], dtype=float)
-    if np.array_equal(own, bands) and np.isfinite(spectra.values).all():
+    own, bands = bands_of(spectra), np.sort(check_wavelengths(wavelengths))
+    if np.array_equal(own, bands) and np.isfinite(spectra.data).all():
         return spectra
     order = np.argsort(own)
     rows = [
         interpolate(name, own[order], values[order], bands)
         for name, values in zip(names_of(spectra), spectra.values, strict=True)
     ]
-    coords = {name: c.variable for name, c in spectra.coords.items() if "wavelength" not in c.dims}
-    coords["wavelength"] = axis("wavelength", bands)
-    return xr.DataArray(np.array(rows), dims=spectra.dims, coords=coords, attrs=spectra.attrs)
+    return _labelled(np.array(rows), bands, _columns(spectra), spectra.attrs)
 
 
 def interpolate(name: str, own: np.ndarray, values: np.ndarray, bands: np.ndarray) -> np.ndarray:
@@ -144,15 +168,13 @@ def combine(parts: Sequence[xr.DataArray], wavelengths: ArrayLike | str) -> xr.D
     sampled = [at_bands(part, wavelengths) for part in parts]
     if len(sampled) == 1:
         return sampled[0]
-    sources = {name for part in sampled for name in part.coords if str(name).startswith("source_")}
-    filled = [
-        part.assign_coords(
-            {n: ("component", [np.nan] * len(part)) for n in sources if n not in part.coords}
-        )
-        for part in sampled
-    ]
-    joined = xr.concat(filled, "component", join="exact", combine_attrs="drop")
-    return check_spectra(joined)
+    own = [_columns(part) for part in sampled]
+    sources = {name for columns in own for name in columns if str(name).startswith("source_")}
+    columns = {
+        name: np.concatenate([c.get(name, [np.nan] * len(c["unit"])) for c in own])
+        for name in ("component", "absorber", "unit", *sources)
+    }
+    return _labelled(np.vstack([part.values for part in sampled]), bands_of(sampled[0]), columns)
 
 
 def declare(spectra: xr.DataArray, absorbers: Mapping[str, str]) -> xr.DataArray:
@@ -168,4 +190,4 @@ def declare(spectra: xr.DataArray, absorbers: Mapping[str, str]) -> xr.DataArray
         if name not in current:
             raise InputError(f"There is no component {name!r}. There are {', '.join(current)}.")
         current[name] = absorber_named(absorber) or absorber
-    return spectra.assign_coords(absorber=("component", list(current.values())))
+    return relabelled(spectra, absorber=list(current.values()))
