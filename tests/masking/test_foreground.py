@@ -172,3 +172,59 @@ def test_dim_tumours(data, scene):
     noisy = pressure + np.random.default_rng(0).normal(0, 1e-3 * pressure.max(), pressure.shape)
     for cube in pressure, noisy:
         assert kept(cube)[stored["labels"] == 1].all()
+
+
+@pytest.mark.parametrize("kind", ["signed", "envelope"])
+@pytest.mark.parametrize("bands", [2, 15])
+@pytest.mark.parametrize("gain", [3, 100])
+@pytest.mark.parametrize("blur", [0, 1.5])
+def test_the_level_follows_a_gain_in_depth(kind, bands, gain, blur):
+    rng = np.random.default_rng(0)
+    amount = np.zeros((240, 150))
+    amount[20:50, 30:90] = amount[190:220, 60:120] = 30
+    cube = blood(bands, 0.7) * amount + noise(rng, (bands, 240, 150), kind, blur)
+    mask = kept(cube * np.geomspace(1, gain, 240)[:, None])
+    assert mask[amount > 0].mean() > 0.99
+    assert mask[amount == 0].mean() < 0.005
+
+
+@pytest.mark.parametrize(("bands", "pulses"), [(2, 4), (5, 4), (5, 30), (15, 100)])
+@pytest.mark.parametrize("brightness", [0, 20])
+def test_an_envelope_averaged_over_pulses_is_dropped(bands, pulses, brightness):
+    rng = np.random.default_rng(0)
+    amount = np.zeros((80, 90))
+    amount[20:60, 15:65] = brightness
+    signal = blood(bands, 0.9) * amount
+    quadratures = rng.normal(size=(2, pulses, *signal.shape))
+    mask = kept(np.hypot(signal + quadratures[0], quadratures[1]).mean(axis=0))
+    assert mask[amount > 0].all()
+    assert mask[amount == 0].mean() < 0.005
+
+
+@pytest.mark.parametrize("bands", [3, 5, 15])
+@pytest.mark.parametrize("so2", np.arange(0.3, 0.8, 0.05))
+def test_even_tissue_is_no_steady_background(bands, so2):
+    cube = blood(bands, so2) + np.random.default_rng(0).normal(0, 0.05, (bands, 70, 70))
+    assert kept(cube).mean() > 0.99
+
+
+def test_the_mouse_with_its_negatives_clipped(data):
+    mouse = pu.read(data / "mouse/mouse.hdf5").values
+    assert (kept(mouse.clip(0)) != kept(mouse)).mean() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("counts", [255, 4095])
+def test_clipped_and_rounded_tissue_under_gel_is_no_bath(seed, counts):
+    scan = tumour(seed=seed, wavelengths="700:900:50")
+    cube = (scan["stack"].values.clip(0) * (counts / float(scan["stack"].max()))).astype(np.uint16)
+    assert kept(cube)[scan["labels"] > 0].mean() > 0.97
+
+
+@pytest.mark.parametrize("kind", ["signed", "envelope"])
+@pytest.mark.parametrize("top", [100, 180, 205])
+def test_rough_tissue_at_the_bottom_is_no_gain_in_depth(kind, top):
+    rng = np.random.default_rng(0)
+    cube = 200 * blood(2, rng.random((240, 150))) * rng.uniform(0.5, 1.5, (240, 150))
+    cube[:, :top] = 0
+    assert kept(cube + noise(rng, cube.shape, kind))[top:].mean() > 0.99

@@ -1,4 +1,4 @@
-"""Masks: one level for the whole scan, applied to each frame's mean over bands."""
+"""Masks: a level fitted once for the scan, applied to each frame's mean over bands."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -9,9 +9,9 @@ import xarray as xr
 from pa_unmix.errors import InputError
 from pa_unmix.frames import Output, Step, map_frames, sample_frames
 from pa_unmix.jit import exact_float
-from pa_unmix.masking.bath import bath_level
+from pa_unmix.masking.bath import bath_level, is_clipped
 from pa_unmix.masking.kernels import above_when_smoothed, fill_holes
-from pa_unmix.masking.noise import noise_level
+from pa_unmix.masking.noise import noise_levels
 from pa_unmix.stack import check_stack
 
 MaskMethod = Literal["auto", "sobel", "otsu", "level", "none"]
@@ -22,19 +22,22 @@ _THUMBNAIL = 96  # pixels a side, at least, in which a bath is looked for
 
 @dataclass(frozen=True)
 class Threshold:
-    """A fitted mask, and its frame kernel. ``level`` is a band mean, in the signal's unit."""
+    """A fitted mask, and its frame kernel.
 
-    level: float
+    ``level`` is a band mean in the signal's unit. With ``smooth`` it can be one for each row.
+    """
+
+    level: float | np.ndarray
     smooth: bool = False
     fill: bool = False
 
     def __call__(self, block: np.ndarray, out: np.ndarray) -> None:
         total = _band_sum(block)
-        level = total.dtype.type(self.level * len(block))
+        levels = np.full(total.shape[1], self.level * len(block), total.dtype)
         if self.smooth:
-            above_when_smoothed(total, level, out)
+            above_when_smoothed(total, levels, out)
         else:
-            np.greater(total, level, out=out)
+            np.greater(total, levels[0], out=out)
         if self.fill:
             fill_holes(out)
         out &= np.isfinite(total)
@@ -45,8 +48,8 @@ class Threshold:
         """The mask of a checked stack."""
         (mask,) = map_frames(Step(self, pointwise=not self.smooth), stack, Output(bool))
         mask.name = "mask"
-        if np.isfinite(self.level):
-            mask.attrs["level"] = self.level
+        if np.isfinite(level := np.take(self.level, np.size(self.level) // 2)):
+            mask.attrs["level"] = float(level)
         return mask
 
 
@@ -63,7 +66,7 @@ def foreground(
         and ``"none"`` keeps every finite pixel.
     level
         The mean over bands that a pixel must exceed, in the signal's unit. The result's
-        ``attrs["level"]`` holds the one that any method found.
+        ``attrs["level"]`` holds the one that any method found, at the middle row.
     """
     stack = check_stack(stack)
     if level is not None and method == "auto":
@@ -95,14 +98,18 @@ def fit_threshold(
 def _automatic(frames: list[np.ndarray]) -> Threshold:
     from scipy.ndimage import uniform_filter
 
-    noise = float(noise_level(frames))
+    by_row = noise_levels(frames)
+    noise = by_row.max()
     rows, columns = (max(1, size // _THUMBNAIL) for size in frames[0].shape[1:])
-    thumbnails = [uniform_filter(_band_mean(frame[:, ::rows, ::columns]), 3) for frame in frames]
-    baths = [bath_level(image) for image in thumbnails if (image > noise).mean() > 0.01]
+    baths = []
+    for thumbnail in (frame[:, ::rows, ::columns] for frame in frames):
+        image = uniform_filter(_band_mean(thumbnail), 3)
+        if (image > noise).mean() > 0.01:
+            baths.append(bath_level(image, clipped=is_clipped(thumbnail)))
     levels = [level for level in baths if level is not None]
     if 2 * len(levels) > len(baths) and (level := float(np.median(levels))) > 1.5 * noise:
         return Threshold(level, smooth=True, fill=True)
-    return Threshold(noise, smooth=True)
+    return Threshold(by_row, smooth=True)
 
 
 def _sobel_level(means: np.ndarray) -> float:

@@ -6,8 +6,8 @@ from pa_unmix.jit import kernel
 
 
 @kernel
-def above_when_smoothed(images: np.ndarray, level: float, out: np.ndarray) -> None:
-    """Keep a pixel whose 3 x 3 mean is above the level, unless only a bright neighbour lifts it.
+def above_when_smoothed(images: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
+    """Keep a pixel whose 3 x 3 mean is above its row's level, unless only a neighbour lifts it.
 
     So a dark speckle inside tissue stays, and an object gets no halo.
     """
@@ -16,6 +16,7 @@ def above_when_smoothed(images: np.ndarray, level: float, out: np.ndarray) -> No
     above = np.empty((rows, columns + 2), np.bool_)
     for frame in range(frames):
         for y in range(rows):
+            level = levels[y]
             for side in range(3):
                 source = images[frame, min(max(y + side - 1, 0), rows - 1)]
                 for x in range(columns):
@@ -32,7 +33,7 @@ def above_when_smoothed(images: np.ndarray, level: float, out: np.ndarray) -> No
             for x in range(columns):
                 inside = here[x] & here[x + 2] & up[x] & up[x + 1] & up[x + 2]
                 inside &= down[x] & down[x + 1] & down[x + 2]
-                out[frame, y, x] = here[x + 1] & (inside | (images[frame, y, x] > level))
+                out[frame, y, x] = here[x + 1] & (inside | (images[frame, y, x] > levels[y]))
 
 
 @kernel

@@ -4,6 +4,7 @@ Noise is what neither the neighbouring pixels nor the other bands explain. Speck
 share, is signal.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -16,6 +17,34 @@ _JUDGED_PATCHES = 400
 _MAD_TO_SIGMA = 1.4826
 # An envelope's noise is Rayleigh distributed, with a mean of 1.91 deviations. The rest is margin.
 _ENVELOPE_FLOOR = 2.3
+_STRIPS = 8
+_LEAST_STRIP = 12  # rows
+_DEPTH_GAIN = 1.4  # deep noise over the whole frame's, past which the level follows depth
+_STEEPEST_GAIN = 1e4  # over the whole depth
+
+
+def noise_levels(frames: Sequence[np.ndarray]) -> np.ndarray:
+    """The `noise_level` of each row. Scanners amplify what comes from deep, noise included."""
+    rows = frames[0].shape[1]
+    whole = noise_level(frames)
+    edges = np.linspace(0, rows, min(_STRIPS, rows // _LEAST_STRIP) + 1).astype(int)
+
+    @functools.cache
+    def strip_level(strip: int) -> float:
+        return noise_level([frame[:, edges[strip] : edges[strip + 1]] for frame in frames])
+
+    strips = len(edges) - 1
+    if strips < 4 or strip_level(strips - 1) <= _DEPTH_GAIN * whole:
+        return np.full(rows, whole)
+    levels = np.array([strip_level(strip) for strip in range(strips)])
+    seen = levels > 0  # a strip full of tissue shows no noise
+    centres, logs = (edges[:-1] + edges[1:])[seen] / 2, np.log(levels[seen])
+    slopes = np.diff(logs) / np.diff(centres)
+    if not len(slopes) or slopes.max() * rows > np.log(_STEEPEST_GAIN):
+        return np.full(rows, whole)  # a jump is the edge of tissue, whose texture passed for noise
+    row = np.arange(rows)
+    below = max(slopes[-1], 0) * np.maximum(row - centres[-1], 0)
+    return np.exp(np.interp(row, centres, logs) + below)
 
 
 def noise_level(frames: Sequence[np.ndarray]) -> float:
@@ -46,12 +75,31 @@ def noise_level(frames: Sequence[np.ndarray]) -> float:
             break
         pairs = dimmer
 
+    floor = _steady_floor(np.concatenate(smoothed[..., usable], axis=1), sigma, margin)
+    if floor > _ENVELOPE_FLOOR * sigma:
+        return floor + signed_level
     if not dim.any():
         return envelope_level
     pixels = patches.transpose(1, 3, 2, 0)[dim][:: 1 + dim.sum() // _JUDGED_PATCHES]
     if (pixels < 0).mean() > 0.001:
         return signed_level
     return envelope_level if _is_envelope_noise(pixels, sigma) else 0.0
+
+
+def _steady_floor(spectra: np.ndarray, sigma: float, margin: float) -> float:
+    """The height of a background that is the same at every place and in every band, or 0.
+
+    An envelope averaged over pulses leaves one. ``spectra`` is ``[band, patch]``.
+    """
+    brightness = spectra.mean(axis=0)
+    lowest = brightness < np.sort(brightness)[len(brightness) // 50] + 1.4 * margin
+    if lowest.sum() < max(50, len(lowest) / 10):
+        return 0.0
+    colour = spectra[:, lowest].mean(axis=1)
+    height = float(colour.mean())
+    even = brightness[lowest].std() < 0.3 * margin and np.ptp(colour) < 0.06 * height
+    # With few bands, even tissue can look grey by chance.
+    return height if even and height < 4 * len(colour) * sigma else 0.0
 
 
 def _is_envelope_noise(pixels: np.ndarray, sigma: float) -> bool:
@@ -70,15 +118,23 @@ def _is_envelope_noise(pixels: np.ndarray, sigma: float) -> bool:
 def _patch_pairs(frame: np.ndarray, count: int) -> np.ndarray:
     """Pairs of 3 x 3 patches at repeatable places: ``[pixel of patch, side, band, pair]``."""
     bands, rows, columns = frame.shape
-    count = min(count, rows * columns // 2)
+    some_bands = frame[:: -(-bands // _MOST_BANDS)]
+    y, x = _patch_places(rows, columns, min(count, rows * columns // 2))
+    if frame[0].flags.c_contiguous:  # several times as fast
+        places = y * columns + x
+        return np.stack([band.take(places) for band in some_bands], axis=2)
+    return np.moveaxis(some_bands[:, y, x], 0, 2)
+
+
+@functools.lru_cache(maxsize=16)
+def _patch_places(rows: int, columns: int, count: int) -> list[np.ndarray]:
     rng = np.random.default_rng(0)
     places = []
     for size, offsets in zip((rows, columns), np.divmod(np.arange(9), 3), strict=True):
         distance = min(_PAIR_DISTANCE, size // 2)
         corners = rng.integers(max(size - distance - 2, 1), size=count) + np.c_[[0, distance]]
         places.append(np.minimum(corners + offsets[:, None, None], size - 1))
-    some_bands = frame[:: -(-bands // _MOST_BANDS)]
-    return np.moveaxis(some_bands[:, *places], 0, 2)
+    return places
 
 
 def _unexplained(differences: np.ndarray) -> float:
