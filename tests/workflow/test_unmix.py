@@ -8,6 +8,7 @@ import xarray as xr
 import pa_unmix as pu
 from pa_unmix.masking.foreground import SAMPLED_FRAMES
 from pa_unmix.workflow.notes import Notes
+from pa_unmix.workflow.pixel import explain_pixel
 from pa_unmix.workflow.recipe import freeze_spectra
 
 BANDS = [700, 730, 760, 800, 850]
@@ -147,3 +148,17 @@ def test_memory_is_the_outputs_and_little_more():
 def test_the_mouse(data):
     so2 = pu.unmix(pu.read(data / "mouse/mouse.hdf5")).so2
     assert float(so2.compute().median()) == pytest.approx(0.83, abs=0.01)
+
+
+def test_fcls_without_the_shadow_gives_true_so2_at_any_brightness(scene):
+    stack, truth = scene
+    stack = stack * np.geomspace(1, 0.01, 40)[:, None]
+    recipe = pu.Recipe(unmix={"method": "fcls", "shadow": False})
+    maps = pu.unmix(stack, recipe, mask=np.isfinite(truth))
+    np.testing.assert_allclose(maps.so2, truth, atol=0.01)
+    np.testing.assert_allclose(maps.abundance.sum("component")[:, 10:], 1, atol=1e-6)
+    alone = pu.fcls(stack, pu.library(["HbO2", "Hb"], BANDS), shadow=False, mask=maps.mask)
+    np.testing.assert_array_equal(alone, maps.abundance)
+    assert maps.residual.max() < 0.01
+    pixel = explain_pixel(stack, {"t": 0, "y": 30, "x": 20}, maps)
+    np.testing.assert_allclose(pixel.parts.sum("component"), pixel.measured, rtol=0.01)

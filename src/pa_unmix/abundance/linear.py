@@ -41,18 +41,19 @@ def fcls(
     scale
         A factor on all spectra. A pixel that is brighter than the spectra saturates, so
         ``"auto"`` is 1 for spectra in the signal's unit, and otherwise just covers the brightest
-        masked pixel. Finding that reads the whole stack, even a lazy one.
+        masked pixel. Finding that reads the whole stack, even a lazy one. Without the shadow no
+        one factor suits all pixels, so each gets the one that fits it best.
 
     Returns
     -------
     float32 ``(component, ...)``, NaN outside the mask and at pixels that are not finite.
-    ``attrs["scale"]`` is the factor used. See also `saturated_share`.
+    ``attrs["scale"]`` is the factor used, or ``"auto"`` if each pixel has its own. See also `saturated_share`.
     """
     stack = check_stack(stack)
     spectra, mask = solvable_spectra(spectra, stack), as_mask(mask, stack)
-    factor = fcls_scale(scale, stack, spectra, mask)
-    abundance = _solve(stack, scaled(spectra, factor), "fcls", mask, shadow)
-    abundance.attrs["scale"] = factor
+    scale = fcls_scale(scale, shadow, stack, spectra, mask)
+    abundance = _solve(stack, scaled(spectra, scale), "fcls", mask, shadow, scale)
+    abundance.attrs["scale"] = scale
     return abundance
 
 
@@ -95,11 +96,18 @@ def solvable_spectra(spectra: xr.DataArray, stack: xr.DataArray) -> xr.DataArray
     return spectra
 
 
-def scaled(spectra: xr.DataArray, factor: float) -> xr.DataArray:
-    return spectra if factor == 1 else spectra.copy(deep=False, data=spectra.values * factor)
+def scaled(spectra: xr.DataArray, scale: Scale) -> xr.DataArray:
+    if scale == "auto" or scale == 1:
+        return spectra
+    return spectra.copy(deep=False, data=spectra.values * scale)
 
 
-def solver_for(spectra: xr.DataArray, method: Method, shadow: bool = True) -> Solver:
+def solver_for(
+    spectra: xr.DataArray, method: Method, shadow: bool = True, scale: Scale = 1
+) -> Solver:
+    """For spectra that are already `scaled`, by a ``scale`` from `fcls_scale`."""
+    if method == "fcls" and scale == "auto":
+        return Solver.least_squares(spectra.values, Constraint.NON_NEGATIVE, as_shares=True)
     constraints = {
         "fcls": Constraint.SUM_AT_MOST_ONE if shadow else Constraint.SUM_IS_ONE,
         "nnls": Constraint.NON_NEGATIVE,
@@ -121,18 +129,24 @@ def components_of(spectra: xr.DataArray) -> xr.DataArray:
 
 def fcls_scale(
     scale: Scale,
+    shadow: bool,
     stack: xr.DataArray,
     spectra: xr.DataArray,
     mask: xr.DataArray | None,
     correction: Step | None = None,
-) -> float:
-    """Resolve the ``scale`` of `fcls`, for a stack that ``correction`` is applied to first."""
+) -> Scale:
+    """Resolve the ``scale`` of `fcls`, for a stack that ``correction`` is applied to first.
+
+    It stays ``"auto"`` where each pixel has its own.
+    """
     if scale != "auto":
         if not isinstance(scale, numbers.Real) or not 0 < float(scale) < math.inf:
             raise InputError(f'The scale must be "auto" or a positive number, not {scale!r}.')
         return float(scale)
     if set(names_of(spectra, "unit")) == {SIGNAL}:
         return 1.0
+    if not shadow:
+        return "auto"
     total = Step(functools.partial(_total, solver_for(spectra, "nnls")), (mask,), pointwise=True)
     (totals,) = map_frames(chain(correction, total), stack, Output())
     (brightest,) = compute("Finding the brightest pixel", totals.data.max())
@@ -151,8 +165,9 @@ def _solve(
     method: Method,
     mask: xr.DataArray | None,
     shadow: bool = True,
+    scale: Scale = 1,
 ) -> xr.DataArray:
-    step = Step(solver_for(spectra, method, shadow), (mask,), pointwise=True)
+    step = Step(solver_for(spectra, method, shadow, scale), (mask,), pointwise=True)
     (abundance,) = map_frames(step, stack, Output(leading=components_of(spectra)))
     abundance.name, abundance.attrs["method"] = "abundance", method
     return abundance

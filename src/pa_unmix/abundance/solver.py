@@ -49,18 +49,24 @@ def check_solvable(spectra: np.ndarray, names: Sequence[str]) -> None:
 
 @dataclass(frozen=True)
 class Solver:
-    """A frame kernel: ``solver(block, mask, amounts, residual)``."""
+    """A frame kernel: ``solver(block, mask, amounts, residual)``.
+
+    ``as_shares`` divides each pixel's amounts by their sum.
+    """
 
     inverse: np.ndarray
     spectra: np.ndarray
     constraint: Constraint
+    as_shares: bool = False
 
     @classmethod
-    def least_squares(cls, spectra: np.ndarray, constraint: Constraint) -> Self:
+    def least_squares(
+        cls, spectra: np.ndarray, constraint: Constraint, as_shares: bool = False
+    ) -> Self:
         """For ``(components, bands)`` spectra that `check_solvable` accepts."""
         spectra = np.ascontiguousarray(spectra, dtype=float)
         q, r = np.linalg.qr(spectra.T)
-        return cls(np.linalg.solve(r, q.T), spectra, constraint)
+        return cls(np.linalg.solve(r, q.T), spectra, constraint, as_shares)
 
     @classmethod
     def projection(cls, matrix: np.ndarray) -> Self:
@@ -97,6 +103,9 @@ class Solver:
             )
             if left:
                 self._settle(signal, unsettled[:left], *out)
+        if self.as_shares:
+            with np.errstate(invalid="ignore"):
+                amounts /= amounts.sum(axis=0)
 
     def _settle(
         self, signal: np.ndarray, pixels: np.ndarray, amounts: np.ndarray, residual: np.ndarray

@@ -36,6 +36,9 @@ def explain_pixel(
     if not np.isfinite(amounts).all():
         return Pixel(measured, None, {}, {}, values or {"residual": np.nan})
     parts = spectra.copy(data=spectra.values * amounts[:, None])
+    if own["abundance"].attrs.get("scale") == "auto":  # shares, of a brightness that was fitted
+        fit = parts.values.sum(axis=0)
+        parts *= fit @ measured.values / (fit @ fit)
     sizes, names = np.abs(parts.values).sum(axis=1), names_of(spectra)
     shares = dict(zip(names, (sizes / (sizes.sum() or 1)).tolist(), strict=True))
     return Pixel(measured, parts, dict(zip(names, amounts.tolist(), strict=True)), shares, values)

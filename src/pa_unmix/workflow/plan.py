@@ -78,7 +78,7 @@ def make_plan(
     if settings is not recipe.spectra:
         recipe = recipe.replace(spectra=settings)
     if recipe.unmix.method == "fcls":
-        scale = fcls_scale(recipe.unmix.scale, stack, spectra, kept, step)
+        scale = fcls_scale(recipe.unmix.scale, recipe.unmix.shadow, stack, spectra, kept, step)
         recipe = recipe.replace(unmix=recipe.unmix.replace(scale=scale))
     return Plan(stack, kept, step, spectra, recipe, notes, ultrasound)
 

@@ -68,7 +68,7 @@ def make_maps(plan: Plan) -> xr.Dataset:
 def _linear_maps(plan: Plan) -> dict[str, xr.DataArray]:
     settings = plan.recipe.unmix
     assert settings.method != "ica"
-    spectra = scaled(plan.spectra, float(settings.scale) if settings.method == "fcls" else 1)
+    spectra = scaled(plan.spectra, settings.scale if settings.method == "fcls" else 1)
     components = components_of(spectra)
     blood = find_blood(components)
     outputs = {"abundance": Output(leading=components)}
@@ -79,7 +79,7 @@ def _linear_maps(plan: Plan) -> dict[str, xr.DataArray]:
     if plan.mask is None:
         outputs["mask"] = Output(bool)
 
-    solver = solver_for(spectra, settings.method, settings.shadow)
+    solver = solver_for(spectra, settings.method, settings.shadow, settings.scale)
     kernel = functools.partial(_fill_maps, solver, blood, tuple(outputs))
     step = chain(plan.correction, Step(kernel, (plan.mask,), pointwise=True))
     maps = dict(zip(outputs, map_frames(step, plan.stack, *outputs.values()), strict=True))
