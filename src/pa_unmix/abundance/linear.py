@@ -47,7 +47,8 @@ def fcls(
     Returns
     -------
     float32 ``(component, ...)``, NaN outside the mask and at pixels that are not finite.
-    ``attrs["scale"]`` is the factor used, or ``"auto"`` if each pixel has its own. See also `saturated_share`.
+    ``attrs["scale"]`` is the factor used, or ``"auto"`` if each pixel has its own.
+    See also `saturated_share`.
     """
     stack = check_stack(stack)
     spectra, mask = solvable_spectra(spectra, stack), as_mask(mask, stack)

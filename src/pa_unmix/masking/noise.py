@@ -18,7 +18,7 @@ _MAD_TO_SIGMA = 1.4826
 # An envelope's noise is Rayleigh distributed, with a mean of 1.91 deviations. The rest is margin.
 _ENVELOPE_FLOOR = 2.3
 _STRIPS = 8
-_LEAST_STRIP = 12  # rows
+_LEAST_STRIP = 20  # rows
 _DEPTH_GAIN = 1.4  # deep noise over the whole frame's, past which the level follows depth
 _STEEPEST_GAIN = 1e4  # over the whole depth
 
@@ -31,26 +31,28 @@ def noise_levels(frames: Sequence[np.ndarray]) -> np.ndarray:
 
     @functools.cache
     def strip_level(strip: int) -> float:
-        return noise_level([frame[:, edges[strip] : edges[strip + 1]] for frame in frames])
+        own = slice(edges[strip], edges[strip + 1])
+        return noise_level([frame[:, own] for frame in frames], _PAIRS // 3)
 
     strips = len(edges) - 1
-    if strips < 4 or strip_level(strips - 1) <= _DEPTH_GAIN * whole:
+    if strips < 4 or whole == 0 or strip_level(strips - 1) <= _DEPTH_GAIN * whole:
         return np.full(rows, whole)
     levels = np.array([strip_level(strip) for strip in range(strips)])
     seen = levels > 0  # a strip full of tissue shows no noise
     centres, logs = (edges[:-1] + edges[1:])[seen] / 2, np.log(levels[seen])
     slopes = np.diff(logs) / np.diff(centres)
-    if not len(slopes) or slopes.max() * rows > np.log(_STEEPEST_GAIN):
+    if len(slopes) < 2 or slopes.max() * rows > np.log(_STEEPEST_GAIN):
         return np.full(rows, whole)  # a jump is the edge of tissue, whose texture passed for noise
     row = np.arange(rows)
     below = max(slopes[-1], 0) * np.maximum(row - centres[-1], 0)
     return np.exp(np.interp(row, centres, logs) + below)
 
 
-def noise_level(frames: Sequence[np.ndarray]) -> float:
+def noise_level(frames: Sequence[np.ndarray], most_pairs: int = _PAIRS) -> float:
     """A threshold for the 3 x 3-smoothed band mean of ``(bands, y, x)`` frames."""
     bands = len(frames[0])
-    patches = np.concatenate([_patch_pairs(frame, _PAIRS // len(frames)) for frame in frames], -1)
+    each = most_pairs // len(frames)
+    patches = np.concatenate([_patch_pairs(frame, each) for frame in frames], axis=-1)
     with np.errstate(invalid="ignore"):
         centres, smoothed = patches[4], patches.mean(axis=0, dtype=float)
         brightness = smoothed.mean(axis=1)
@@ -75,31 +77,32 @@ def noise_level(frames: Sequence[np.ndarray]) -> float:
             break
         pairs = dimmer
 
-    floor = _steady_floor(np.concatenate(smoothed[..., usable], axis=1), sigma, margin)
+    by_patch = patches.transpose(1, 3, 2, 0)
+    floor = _steady_floor(by_patch[0, usable], brightness[0, usable], sigma, margin)
     if floor > _ENVELOPE_FLOOR * sigma:
         return floor + signed_level
     if not dim.any():
         return envelope_level
-    pixels = patches.transpose(1, 3, 2, 0)[dim][:: 1 + dim.sum() // _JUDGED_PATCHES]
+    pixels = by_patch[dim][:: 1 + dim.sum() // _JUDGED_PATCHES]
     if (pixels < 0).mean() > 0.001:
         return signed_level
     return envelope_level if _is_envelope_noise(pixels, sigma) else 0.0
 
 
-def _steady_floor(spectra: np.ndarray, sigma: float, margin: float) -> float:
+def _steady_floor(pixels: np.ndarray, brightness: np.ndarray, sigma: float, margin: float) -> float:
     """The height of a background that is the same at every place and in every band, or 0.
 
-    An envelope averaged over pulses leaves one. ``spectra`` is ``[band, patch]``.
+    An envelope averaged over pulses leaves one. ``pixels`` is ``[patch, band, pixel of patch]``.
     """
-    brightness = spectra.mean(axis=0)
     lowest = brightness < np.sort(brightness)[len(brightness) // 50] + 1.4 * margin
-    if lowest.sum() < max(50, len(lowest) / 10):
+    if lowest.sum() < max(40, len(lowest) / 10):
         return 0.0
-    colour = spectra[:, lowest].mean(axis=1)
+    colour = pixels[lowest].mean(axis=(0, 2))
     height = float(colour.mean())
     even = brightness[lowest].std() < 0.3 * margin and np.ptp(colour) < 0.06 * height
     # With few bands, even tissue can look grey by chance.
-    return height if even and height < 4 * len(colour) * sigma else 0.0
+    plausible = even and height < 4 * len(colour) * sigma
+    return height if plausible and not _is_speckled(pixels[lowest]) else 0.0
 
 
 def _is_envelope_noise(pixels: np.ndarray, sigma: float) -> bool:
@@ -107,19 +110,23 @@ def _is_envelope_noise(pixels: np.ndarray, sigma: float) -> bool:
 
     ``pixels`` is ``[patch, band, pixel of patch]``.
     """
-    patches, bands, _ = pixels.shape
-    if patches < 10:  # too few to tell, so there is little to lose
+    if len(pixels) < 10:  # too few to tell, so there is little to lose
         return True
+    return bool((pixels < sigma / 2).mean() > 0.015 and not _is_speckled(pixels))
+
+
+def _is_speckled(pixels: np.ndarray) -> bool:
+    """Whether the bands rise and fall together from pixel to pixel."""
     rising = pixels[..., 1:] > pixels[..., :-1]
-    shared = bands > 1 and (rising[:, 1:] == rising[:, :-1]).mean() > 0.7
-    return bool((pixels < sigma / 2).mean() > 0.015 and not shared)
+    return pixels.shape[1] > 1 and bool((rising[:, 1:] == rising[:, :-1]).mean() > 0.7)
 
 
 def _patch_pairs(frame: np.ndarray, count: int) -> np.ndarray:
     """Pairs of 3 x 3 patches at repeatable places: ``[pixel of patch, side, band, pair]``."""
     bands, rows, columns = frame.shape
     some_bands = frame[:: -(-bands // _MOST_BANDS)]
-    y, x = _patch_places(rows, columns, min(count, rows * columns // 2))
+    pixels = rows * columns  # a small frame soon has no more to tell
+    y, x = _patch_places(rows, columns, min(count, pixels // 2, max(pixels // 8, 256)))
     if frame[0].flags.c_contiguous:  # several times as fast
         places = y * columns + x
         return np.stack([band.take(places) for band in some_bands], axis=2)
@@ -147,5 +154,6 @@ def _unexplained(differences: np.ndarray) -> float:
     precision = np.linalg.inv(covariance + 1e-13 * covariance.trace() * np.eye(len(unit)))
     residuals = precision @ unit / precision.diagonal()[:, None]
     bands, pairs = unit.shape
-    sigmas = _MAD_TO_SIGMA * np.median(np.abs(residuals), axis=1) * np.sqrt(pairs / (pairs - bands))
+    medians = np.sort(np.abs(residuals))[:, pairs // 2]  # several times as fast as np.median
+    sigmas = _MAD_TO_SIGMA * medians * np.sqrt(pairs / (pairs - bands))
     return float(scale * np.sqrt(np.mean(sigmas**2) / 2))
