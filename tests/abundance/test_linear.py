@@ -162,3 +162,12 @@ def test_the_shadow_reads_a_dilution():
 def test_spectra_that_cannot_be_told_apart(scan, values, message):
     with pytest.raises(pu.InputError, match=message):
         pu.nnls(scan, pu.as_spectra(values, BANDS))
+
+
+@pytest.mark.parametrize("shadow", [True, False])
+@pytest.mark.parametrize("count", [1, 2, 12])
+def test_pixels_far_brighter_than_the_spectra_still_sum_to_one(shadow, count):
+    spectra = pu.as_spectra(np.eye(count, 12), "700:810:10")
+    signal = np.ones((12, 1, 1)) * np.geomspace(10, 1e12, 40) * np.linspace(1, 2, 12)[:, None, None]
+    found = pu.fcls(pu.as_stack(signal, "700:810:10"), spectra, shadow=shadow)
+    np.testing.assert_allclose(found.sum("component"), 1, atol=1e-6)

@@ -33,6 +33,7 @@ def solve_pixels(
     mask: np.ndarray,
     inverse: np.ndarray,
     gram: np.ndarray,
+    shares: np.ndarray,
     table: np.ndarray,
     constraint: int,
     out_amounts: np.ndarray,
@@ -43,9 +44,10 @@ def solve_pixels(
 ) -> int:
     """Fill ``(components, pixels)`` amounts from ``(bands, pixels)``. Rows have no gaps.
 
-    ``inverse`` ends in three columns of zeros. An empty mask keeps every pixel, and an empty
-    residual is not computed. The last two arguments come from `scratch`. Returns how many pixels
-    it left for the active-set method, and lists them in ``out_unsettled``.
+    ``inverse`` ends in three columns of zeros. ``shares`` is the cheapest change of the amounts
+    that adds 1 to their sum. An empty mask keeps every pixel, and an empty residual is not
+    computed. The last two arguments come from `scratch`. Returns how many pixels it left for the
+    active-set method, and lists them in ``out_unsettled``.
     """
     count, pixels = out_amounts.shape
     maps, floats, absent = contiguous(table), contiguous(out_floats), contiguous(out_absent)
@@ -56,7 +58,7 @@ def solve_pixels(
             _project(signal, start, size, inverse, len(out_residual) > 0, floats)
         for first in range(0, size, 64):
             stop = min(first + 64, size)
-            left = _screen(mask, start, first, stop, count, constraint, floats, absent)
+            left = _screen(mask, start, first, stop, shares, constraint, floats, absent)
             if constraint == Constraint.NONE:
                 continue
             # Two and three components are the usual counts, and gain most from unrolled loops.
@@ -140,31 +142,36 @@ def _screen(
     start: int,
     first: int,
     stop: int,
-    count: int,
+    shares: np.ndarray,
     constraint: int,
     floats: np.ndarray,
     absent: np.ndarray,
 ) -> np.uint64:
-    """Start the amounts from the unconstrained ones, and note the constraints that these break.
+    """Start from the best amounts that keep to the sum, and note which of them are negative.
 
-    Returns the pixels that break any, as bits. A masked or non-finite pixel becomes NaN, which
-    breaks none.
+    Returns the pixels that have any, as bits. A masked or non-finite pixel becomes NaN, which
+    is not negative.
     """
-    most = np.inf if constraint == Constraint.NON_NEGATIVE else 1.0
+    most = 1.0 if constraint == Constraint.SUM_AT_MOST_ONE else np.inf
     most = -np.inf if constraint == Constraint.SUM_IS_ONE else most
     infeasible = _NONE
     for p in range(first, stop, WIDE):
-        zero_or_nan = load(floats, (_FREE, 0, p)) * 0.0
+        total = load(floats, (_FREE, 0, p))
+        for k in range(1, len(shares)):
+            total = total + load(floats, (_FREE, k, p))
+        full = negative_ones(most - total)
+        shortfall = full * (1.0 - total) + 0.0 * total
         if len(mask):
-            zero_or_nan = zero_or_nan / load(mask, (start + p,))
-        total, wrong, bit = zero_or_nan, negative_ones(zero_or_nan), 1.0
-        for k in range(count):
-            amount = load(floats, (_FREE, k, p)) + zero_or_nan
+            shortfall = shortfall + 0.0 / load(mask, (start + p,))
+        wrong, bit = full * 0.0, 1.0
+        for k in range(len(shares)):
+            amount = load(floats, (_FREE, k, p)) + shares[k] * shortfall
             store(floats, (_AMOUNTS, k, p), amount)
-            total, wrong, bit = total + amount, wrong + negative_ones(amount) * bit, 2 * bit
-        wrong = wrong + negative_ones(most - total) * bit
-        store(absent, (p,), wrong)
-        infeasible |= np.uint64(negative_bits(0.0 - wrong)) << np.uint64(p - first)
+            wrong, bit = wrong + negative_ones(amount) * bit, 2 * bit
+        store(absent, (p,), wrong + full * bit)
+        # So large a shortfall has rounded the amounts away, and the table does not.
+        unsure = negative_bits(0.0 - wrong) | negative_bits(1e8 - shortfall * shortfall)
+        infeasible |= np.uint64(unsure) << np.uint64(p - first)
     return infeasible & (~_NONE >> np.uint64(64 - (stop - first)))
 
 

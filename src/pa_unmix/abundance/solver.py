@@ -88,7 +88,9 @@ class Solver:
         )
         padded = np.zeros((count, bands + 3))
         padded[:, :bands] = self.inverse
-        given = padded, self.spectra @ self.spectra.T, tabulate(self.spectra, self.constraint)
+        change = self.inverse @ self.inverse.sum(axis=0)
+        gram, shares = self.spectra @ self.spectra.T, change / (change.sum() or 1)
+        given = padded, gram, shares, tabulate(self.spectra, self.constraint)
         for piece in pieces:
             signal = block if ready else np.ascontiguousarray(block[:, *piece], exact_type)
             signal = signal.reshape(bands, -1)

@@ -44,9 +44,11 @@ def fill_holes(masks: np.ndarray) -> None:
     """
     frames, rows, columns = masks.shape
     seeds = np.empty(2 * (rows + 1) * (columns + 2), np.int32)
+    filled = np.empty(rows * columns, np.bool_)
     for frame in range(frames):
         closed = masks[frame].ravel()  # true where the flood cannot go, or has been
-        filled = np.ones(rows * columns, np.bool_)
+        for pixel in range(len(filled)):
+            filled[pixel] = True
         count = 0
         for y in range(rows):
             for x in range(0, columns, 1 if y in (0, rows - 1) else max(columns - 1, 1)):
