@@ -1,11 +1,11 @@
 """What the benchmarks share: fair timing, and the rows of the printed table.
 
-Each ``bench_*.py`` has ``rows() -> Iterator[Row]``, and prints its table when run.
+Each ``bench_*.py`` prints its tables when run.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 
@@ -50,6 +50,13 @@ def within(work: str, ours: float, floor: float, name: str, target: float) -> Ro
 
 
 def show(rows: Iterable[Row]) -> None:
-    print("| Work | PA Unmix | Compared with | Result | Target | Met |\n" + "|---" * 6 + "|")
-    for *cells, met in rows:
-        print("| " + " | ".join([*cells, "yes" if met else "**no**"]) + " |", flush=True)
+    titles = ["Work", "PA Unmix", "Compared with", "Result", "Target", "Met"]
+    show_table(titles, ([*cells, "yes" if met else "**no**"] for *cells, met in rows))
+
+
+def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print Markdown, each row as soon as it is measured."""
+    print(f"| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
+    for cells in rows:
+        print(f"| {' | '.join(cells)} |", flush=True)
+    print()
