@@ -53,7 +53,7 @@ def _body(image: np.ndarray, in_bath_only: bool = False) -> np.ndarray | None:
         return None
     reach = max(image.shape) // 200 or 1
     smooth = ndimage.uniform_filter(image, 1 + 2 * reach)
-    if (level := bath_level(smooth)) is not None:
+    if (level := bath_level(smooth, clipped=False)) is not None:
         # This level is just above the water's, so smoothing has widened the body.
         bright = ndimage.minimum_filter(ndimage.binary_fill_holes(smooth > level), 1 + 2 * reach)
     elif in_bath_only:
