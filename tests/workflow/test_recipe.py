@@ -24,6 +24,15 @@ def test_a_recipe_survives_its_file(tmp_path):
     xr.testing.assert_identical(loaded.spectra.frozen[0].spectra(), picked[:1])
 
 
+def test_keys_and_choices_take_any_letter_case():
+    typed = "[Unmix]\nMethod = 'FCLS'\n[SO2]\ndecolour = true\n[spectra.colours]\nHb = '#0000ff'"
+    assert pu.Recipe(spectra={"extract": {"method": "VCA"}}).spectra.extract.method == "vca"
+    assert pu.Recipe(unmix={"scale": "Auto"}) == pu.Recipe()
+    assert pu.Recipe.from_toml(typed) == pu.Recipe(
+        unmix={"method": "fcls"}, so2={"decolour": True}, spectra={"colours": {"Hb": "#0000ff"}}
+    )
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -35,6 +44,8 @@ def test_a_recipe_survives_its_file(tmp_path):
         ("bands = [0.7, 0.8]", "bands: .*micrometres"),
         ("version = 2\nnew = 1", "reads format 1, not 2"),
         ("bands = [700", "not valid TOML"),
+        ('[spectra]\ntables = "C:\\Users\\dye.csv"', "single quotes"),
+        ("bands = [700, 800]\nBands = [750, 850]", "Unknown key 'Bands'"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):

@@ -29,7 +29,6 @@ def _listed(typed: Any) -> Any:
 
 
 Wavelengths = Annotated[tuple[float, ...], BeforeValidator(lambda v: check_wavelengths(v).tolist())]
-Lower = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Listed = BeforeValidator(_listed)
 Positive = Annotated[float, Field(gt=0)]
@@ -50,7 +49,7 @@ class StackSettings(Settings):
 class MaskSettings(Settings):
     """The options of `pa_unmix.foreground`."""
 
-    method: Annotated[Literal["auto", "sobel", "otsu", "level", "none"], Lower] = "auto"
+    method: Literal["auto", "sobel", "otsu", "level", "none"] = "auto"
     level: float | None = None
 
     @model_validator(mode="after")
@@ -124,7 +123,7 @@ class SpectraSettings(Settings):
 class UnmixSettings(Settings):
     """``shadow`` and ``scale`` are those of `pa_unmix.fcls`."""
 
-    method: Annotated[Literal["nnls", "fcls", "invert", "ica"], Lower] = "nnls"
+    method: Literal["nnls", "fcls", "invert", "ica"] = "nnls"
     shadow: bool = True
     scale: Positive | Literal["auto"] = "auto"
     ica: IcaSettings = Field(default_factory=IcaSettings)
@@ -184,7 +183,8 @@ class Recipe(Settings):
         try:
             return cls(**tomllib.loads(text))
         except tomllib.TOMLDecodeError as error:
-            raise InputError(f"It is not valid TOML: {error}.") from None
+            hint = " Put paths with a backslash in 'single quotes'." if "\\" in text else ""
+            raise InputError(f"It is not valid TOML: {error}.{hint}") from None
 
     def to_toml(self) -> str:
         """Every key is written, so that the file does not depend on a release's defaults."""

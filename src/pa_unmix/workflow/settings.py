@@ -1,8 +1,15 @@
 """The base of a recipe and of each of its sections."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from pa_unmix.errors import InputError
 
@@ -25,6 +32,24 @@ class Settings(BaseModel, metaclass=_SaysWhatIsWrong):
     """Immutable and checked. An unknown key or a bad value raises `InputError`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_in_any_case(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        lowered = {str(key).lower(): value for key, value in given.items()}
+        # A key that is there in two spellings stays as typed, and so is refused as unknown.
+        return lowered if len(lowered) == len(given) else given
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _choices_in_any_case(cls, value: Any, field: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        kind = cls.model_fields[str(field.field_name)].annotation
+        is_choice = Literal in map(get_origin, (kind, *get_args(kind)))
+        return value.strip().lower() if is_choice else value
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some keys changed."""
