@@ -1,5 +1,7 @@
 """The command line. Numerical libraries are imported inside the commands, so help is instant."""
 
+import atexit
+import gc
 import importlib
 import importlib.util
 import logging
@@ -56,6 +58,9 @@ class Experiment(StrEnum):
 def main() -> None:
     """Run a command. Bad input ends it with one sentence and status 1."""
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # our own error says it once
+    # Full collections, during imports and at exit, would take a third of a short command.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         app()
     except InputError as error:
