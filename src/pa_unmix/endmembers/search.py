@@ -11,7 +11,7 @@ from pa_unmix.abundance.solver import check_solvable
 from pa_unmix.endmembers.cloud import Cloud, Subspace
 from pa_unmix.endmembers.purity import pure_means
 from pa_unmix.endmembers.scene import Scene, with_sources
-from pa_unmix.endmembers.survey import misfits, relative_residuals, survey
+from pa_unmix.endmembers.survey import misfits, survey
 from pa_unmix.errors import InputError
 from pa_unmix.spectra.model import as_spectra
 
@@ -61,7 +61,7 @@ def search(
 def _tolerated_misfit(scene: Scene, spectra: np.ndarray) -> float:
     if scene.is_complete:
         return np.inf
-    sampled = np.nan_to_num(misfits(scene.values, spectra))
+    sampled = misfits(scene.values, spectra)
     rank = int(len(sampled) * (1 - _WORST_SHARE))
     return float(np.partition(sampled, rank)[rank])
 
@@ -75,7 +75,7 @@ def _best_fit(
         return fit
     judges = np.ascontiguousarray(scene.values[:, :: 1 + len(scene.positions) // _JUDGES])
     power = np.einsum("lp,lp->", judges, judges)  # a BLAS dot would leave threads spinning
-    misfit = np.sum(_misfit_norms(judges, fit.spectra) ** 2)
+    misfit = np.sum(misfits(judges, fit.spectra).astype(float) ** 2)
     unavoidable = power - np.sum((fit.space.axes @ judges) ** 2)
     if misfit < max(_POOR_FIT * unavoidable, _NEGLIGIBLE_MISFIT**2 * power):
         return fit
@@ -84,7 +84,9 @@ def _best_fit(
     except InputError:  # such as corners that differ only in brightness
         return fit
     # Fourth powers, so that a rare absorber that goes unexplained counts.
-    own, others = (np.linalg.norm(_misfit_norms(scene.values, f.spectra), 4) for f in (fit, other))
+    own, others = (
+        np.linalg.norm(misfits(scene.values, f.spectra).astype(float), 4) for f in (fit, other)
+    )
     return other if others < _NO_WORSE * own else fit
 
 
@@ -107,8 +109,3 @@ def _fit(method: Method, scene: Scene, count: int, dilution: bool, denoise: bool
             f"The pixels do not hold {count} distinct spectra. Ask for fewer components."
         ) from None
     return _Fit(space, corners, spectra, positions)
-
-
-def _misfit_norms(values: np.ndarray, spectra: np.ndarray) -> np.ndarray:
-    norms = np.sqrt(np.einsum("lp,lp->p", values, values))
-    return np.nan_to_num(relative_residuals(values, spectra)) * norms
