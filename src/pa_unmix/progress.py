@@ -1,5 +1,7 @@
 """Progress and cancellation for long work, whichever front end started it."""
 
+import itertools
+import sys
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -38,15 +40,29 @@ def track(label: str, items: Collection[Item]) -> Iterator[Item]:
     report(label, len(items), len(items))
 
 
+def chosen_scheduler() -> Callable[..., Any] | None:
+    """The Dask scheduler that the user has set or opened. That of a cluster has ``__self__``.
+
+    Dask itself would import distributed to find out, which is slow.
+    """
+    import dask
+
+    possible = "distributed" in sys.modules or dask.config.get("scheduler", None)
+    return dask.base.get_scheduler() if possible else None
+
+
 def compute(label: str, *collections: Any) -> tuple[Any, ...]:
     """`dask.compute` that reports each finished task. Other objects pass through."""
-    import dask
+    import dask.threaded
 
     def after_task(key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
         done = len(state["finished"])
         report(label, done, done + sum(len(state[s]) for s in ("ready", "waiting", "running")))
 
-    if _listener.get() is None:
-        return dask.compute(*collections)
-    # Passed to this call alone: dask's Callback class would hear every thread's work.
-    return dask.compute(*collections, callbacks=[(None, None, None, after_task, None)])
+    options: dict[str, Any] = {} if chosen_scheduler() else {"scheduler": dask.threaded.get}
+    if _listener.get():  # for this call alone: Dask's Callback class would hear every thread's work
+        options["callbacks"] = [(None, None, None, after_task, None)]
+    # Dask keeps its arguments in a reference cycle, where a view would hold on to a whole scan.
+    lazy = [isinstance(c, list | tuple) or dask.is_dask_collection(c) for c in collections]
+    values = iter(dask.compute(*itertools.compress(collections, lazy), **options))
+    return tuple(next(values) if own else c for c, own in zip(collections, lazy, strict=True))

@@ -11,7 +11,6 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.array.core import slices_from_chunks
-from dask.base import get_scheduler
 from dask.core import flatten
 from dask.tokenize import tokenize
 
@@ -19,6 +18,7 @@ from pa_unmix.frames import BLOCK_BYTES, in_threads
 from pa_unmix.io.paths import naming
 from pa_unmix.io.scan import Image
 from pa_unmix.io.sources import Source, Taken, Transposed
+from pa_unmix.progress import chosen_scheduler
 from pa_unmix.stack import DIMS, UNITS, axis, check_size
 
 LEADING = ("wavelength", "component")
@@ -120,7 +120,7 @@ class _Blocks:
 
 def _load(array: da.Array, name: str, blocks: _Blocks, **options: Any) -> np.ndarray:
     # Assigning to a Dask array gives it another name.
-    if options or array.name != name or get_scheduler() is not None:
+    if options or array.name != name or chosen_scheduler() is not None:
         return da.Array.compute(array, **options)
     out = np.empty(array.shape, array.dtype)
     _in_runs(lambda index: blocks.fill(out[index], index), slices_from_chunks(array.chunks))

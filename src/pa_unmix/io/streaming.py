@@ -12,13 +12,12 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
-from dask.base import get_scheduler
 from dask.core import flatten
 
 from pa_unmix.frames import BLOCK_BYTES, in_threads
 from pa_unmix.io.lazy import frames_per_chunk
 from pa_unmix.io.stored import Plan
-from pa_unmix.progress import report
+from pa_unmix.progress import chosen_scheduler, compute, report
 
 LABEL = "Writing"
 _SMALLEST_BLOCK_BYTES = 2**18  # Dask chunks below this are merged
@@ -61,7 +60,7 @@ def stream(plan: Plan, sink: Sink, alongside: Sequence[Any]) -> Streamed:
             return put(t, z, *blocks)
 
         limits = np.array(in_threads(put_block, list(itertools.product(*starts)), label=LABEL))
-        others = list(dask.compute(*alongside))
+        others = list(compute(LABEL, *alongside))
     limits = limits.reshape(-1, plan.shape[0], 2)
     overall = np.stack([np.fmin.reduce(limits[..., 0]), np.fmax.reduce(limits[..., 1])], axis=1)
     return Streamed(overall, tuple(others))
@@ -109,7 +108,7 @@ def _compute_together(written: da.Array, *alongside: Any) -> tuple[Any, ...]:
     fuse = all(isinstance(one, da.Array) for one in alongside)
     total = math.prod(written.numblocks)
     report(LABEL, 0, total)
-    client = getattr(get_scheduler(), "__self__", None)
+    client = getattr(chosen_scheduler(), "__self__", None)
     if client is None:
         done, keys = itertools.count(1), set(flatten(written.__dask_keys__()))
 

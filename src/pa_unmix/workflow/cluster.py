@@ -1,17 +1,14 @@
 """Where Dask's work runs: on this process's threads, or on a dask.distributed cluster."""
 
-import functools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import dask
 import xarray as xr
-from dask.base import get_scheduler, is_dask_collection
 
 from pa_unmix.errors import InputError
-from pa_unmix.progress import compute
+from pa_unmix.progress import chosen_scheduler
 
 SMALL_BYTES = 256 * 2**20  # of a stack and its maps
 _MAP_BYTES = 32  # for each pixel, about
@@ -60,7 +57,7 @@ def scheduled(scheduler: str | None) -> Iterator[None]:
 
 def is_small(stack: xr.DataArray) -> bool:
     """Whether a scan is best kept in memory, as Dask's graphs would cost more than its pixels."""
-    on_cluster = hasattr(get_scheduler(), "__self__")
+    on_cluster = hasattr(chosen_scheduler(), "__self__")
     return stack.nbytes + _MAP_BYTES * stack.size // len(stack) <= SMALL_BYTES and not on_cluster
 
 
@@ -68,16 +65,3 @@ def loaded_if_small(stack: xr.DataArray) -> xr.DataArray:
     if stack.chunks is None or not is_small(stack):
         return stack
     return stack.copy(deep=False, data=stack.data.compute())
-
-
-def resolved(computer: Callable[..., Sequence[Any]], arrays: Sequence[Any]) -> list[Any]:
-    """The arrays' values. Only the lazy go to ``computer``.
-
-    Dask keeps its arguments in a reference cycle, where a view would hold on to a whole scan.
-    """
-    values = iter(computer(*filter(is_dask_collection, arrays)))
-    return [next(values) if is_dask_collection(array) else array for array in arrays]
-
-
-def computed(label: str, *arrays: Any) -> list[Any]:
-    return resolved(functools.partial(compute, label), arrays)

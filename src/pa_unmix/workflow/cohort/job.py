@@ -14,8 +14,9 @@ from pa_unmix.abundance.linear import saturated, solvable_spectra
 from pa_unmix.errors import InputError
 from pa_unmix.plots.overlay import map_panels
 from pa_unmix.plots.tiles import overview
+from pa_unmix.progress import compute
 from pa_unmix.stack import as_mask, match_grid, select_bands
-from pa_unmix.workflow.cluster import computed, loaded_if_small, resolved
+from pa_unmix.workflow.cluster import loaded_if_small
 from pa_unmix.workflow.cohort import folders
 from pa_unmix.workflow.cohort.digest import Digest, sample_frame
 from pa_unmix.workflow.notes import SUFFIX, Notes
@@ -51,13 +52,10 @@ class Job(NamedTuple):
         counts = [saturated(maps["abundance"]), maps["mask"]] if survey.saturates else []
         pictures = [*frame.data_vars.variables.values(), anatomy.variable]
         # Apart from the pass, in which Dask can then join each map's tasks to the writer's.
-        views = computed("Overview", *(picture.data for picture in pictures))
+        views = compute("Overview", *(picture.data for picture in pictures))
         pixels = [view.copy() for view in views]  # the digest outlives the scan and its maps
         sums = [flag.data.sum() for flag in counts]
-        values = resolved(
-            lambda *lazy: io.write(maps, folder / folders.MAPS, alongside=lazy),
-            [*sums, *survey.pending],
-        )
+        values = io.write(maps, folder / folders.MAPS, alongside=[*sums, *survey.pending])
         totals, pending = values[: len(sums)], values[len(sums) :]
         measured = survey.finish(pending)
 

@@ -152,12 +152,13 @@ class Survey:
         self._changes = self._change_maps()
         self.pending: tuple[Any, ...] = (
             self._tally(),
-            self._tally_directions(),
+            *self._tally_directions(),
             *(both["change"].data for both in self._changes.values()),
         )
 
     def finish(self, computed: Sequence[Any]) -> Measured:
-        tallied, directions, *images = computed
+        tallied, *images = computed
+        directions = images.pop(0) if len(images) > len(self._changes) else None
         totals = join(tallied)
         while self._sample and (missed := missed_frames(totals, self._sample)):
             self._sample += missed
@@ -209,10 +210,10 @@ class Survey:
 
     def _tally_directions(self) -> Any:
         if not self._changes or self.areas.moving:
-            return None
+            return []
         directions = [both["direction"] for both in self._changes.values()]
         flags = [flag for d in directions for flag in (d > 0, d < 0, d.notnull())]
-        return tally(self.areas, flags[0], flags=flags)
+        return [tally(self.areas, flags[0], flags=flags)]
 
     def _responding(self, totals: Totals) -> dict[str, np.ndarray]:
         """The shares of pixels that rise and that fall, for each quantity."""

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from pa_unmix.frames import Output, Step, map_frames
-from pa_unmix.workflow.cluster import computed
+from pa_unmix.progress import compute
 from pa_unmix.workflow.plan import Plan, scan_mask
 from pa_unmix.workflow.recipe import MaskSettings
 from pa_unmix.workflow.regions.areas import Areas
@@ -43,7 +43,7 @@ def fixed_pixels(plan: Plan, areas: Areas, sample: list[int]) -> xr.DataArray:
     averaged = (
         sample[:SAMPLED_FRAMES] if plan.recipe.mask.method == "auto" and like.ndim == 2 else []
     )
-    anywhere, *frames = computed(
+    anywhere, *frames = compute(
         "Sampling frames",
         functools.reduce(operator.or_, (plan.mask.data[time] for time in sample)),
         *(plan.stack.data[:, time] for time in averaged),
