@@ -1,5 +1,6 @@
 """How kernels are compiled: on first use, without the GIL, and cached on disk."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,6 @@ from numpy.typing import DTypeLike
 # "contract" allows fused multiply-add. The other fast-math flags assume away NaN or reorder sums.
 OPTIONS: dict[str, Any] = {
     "nogil": True,
-    "cache": True,
     "error_model": "numpy",
     "fastmath": {"contract"},
 }
@@ -42,7 +42,11 @@ def for_kernels(values: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarra
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile for the argument types that it meets. Other kernels can call the result."""
-    return numba.njit(**OPTIONS)(function)
+    dispatcher = numba.njit(**OPTIONS)(function)
+    # It fails where neither the package nor the home folder can be written, as in a container.
+    with contextlib.suppress(RuntimeError):
+        dispatcher.enable_caching()
+    return dispatcher
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -50,13 +54,8 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
     It cannot allocate. Only kernels can call it.
     """
-    options: dict[str, Any] = OPTIONS | {
-        "cache": False,
-        "no_cpython_wrapper": True,
-        "no_cfunc_wrapper": True,
-    }
-    options |= {"forceinline": True, "_nrt": False}
-    return numba.njit(**options)(function)
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**OPTIONS, **unwrapped, forceinline=True, _nrt=False)(function)
 
 
 def strided_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -67,7 +66,7 @@ def strided_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     Only Python can call the result.
     """
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
-    dispatcher = numba.njit(**OPTIONS)(function)
+    dispatcher: Any = kernel(function)
     compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def general(name: str, value: Any) -> Any:
