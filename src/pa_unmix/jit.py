@@ -55,7 +55,7 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     It cannot allocate. Only kernels can call it.
     """
     unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**OPTIONS, **unwrapped, forceinline=True, _nrt=False)(function)
+    return numba.njit(**OPTIONS | unwrapped | {"forceinline": True, "_nrt": False})(function)
 
 
 def strided_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
