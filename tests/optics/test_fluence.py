@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 import pa_unmix as pu
 from pa_unmix.optics.diffusion import Beam, diffuse
-from pa_unmix.optics.fluence import estimate_fluence
 
 BANDS = [700, 800, 900]
 MUA = np.array([0.01, 0.02, 0.05])
@@ -115,7 +114,7 @@ def test_layout_and_laziness_do_not_matter(options):
     for other in (cube.astype(np.uint16), cube.astype(np.float16), np.asfortranarray(cube)):
         xr.testing.assert_allclose(correct(stack_of(other), **options), plain)
     lazy = stack_of(cube).chunk(wavelength=2, z=2, y=7)
-    fluence = estimate_fluence(lazy, **{"mua": MUA, "musp": 1, "surface": 0, **options})
+    fluence = correct(lazy, return_fluence=True, **options)
     for result in (correct(lazy, **options), lazy / fluence):
         assert result.chunks is not None
         xr.testing.assert_allclose(result, plain)

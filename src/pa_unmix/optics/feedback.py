@@ -5,44 +5,51 @@ absorption gives a better fluence, which gives a better image, and so on until i
 """
 
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from pa_unmix.errors import InputError
 from pa_unmix.frames import in_threads
+from pa_unmix.optics.cells import Grid
 from pa_unmix.optics.diffusion import Medium
 from pa_unmix.progress import report
 
 TOLERANCE = 0.005  # the largest relative change of fluence that counts as settled
 MAX_ROUNDS = 40
+UNDAMPED_ROUNDS = 12  # what has not settled by then is swinging, and moves by half steps
 SIGNIFICANT = 4.0  # standard deviations of noise
 KNEE = 4.0  # absorption counts in full from this many times the background's
 HEADROOM = 1.25  # noise may lift a cell this far above peak_mua
 
 
 class Evidence(NamedTuple):
-    """A frame on the medium's cells: its signal, and a value that noise can hardly have raised."""
+    """A frame on the grid's cells: its signal, and a value that noise can hardly have raised."""
 
     signal: np.ndarray
     at_least: np.ndarray
 
 
-def weigh(frame: np.ndarray, medium: Medium, tissue: np.ndarray) -> Evidence:
+def weigh(frame: np.ndarray, grid: Grid, tissue: np.ndarray) -> Evidence:
     """Keep what stands out from noise: deep in the tissue, noise would pass for absorption."""
-    frame = np.where(np.isfinite(frame) & tissue, frame, 0).astype(np.float32)
-    cells = medium.to_cells(frame)
+    frame = np.where(np.isfinite(frame) & tissue, frame, 0).astype(np.float32, copy=False)
+    cells = grid.pool(frame)
     noise, smooth = _noise(cells), _smooth(cells)
     overall = math.sqrt(np.sum(noise**2)) / 3
     seen = (smooth.sum(axis=0) > SIGNIFICANT * overall) | (smooth > (SIGNIFICANT + 1) * noise / 3)
 
     # The peak is sought among the pixels, as a cell would dilute a thin vessel.
-    noise, smooth = _noise(frame), _smooth(frame)
     lucky = math.sqrt(2 * math.log(frame.size / cells.size))  # the largest of a cell's draws
-    at_least = np.maximum(frame - (SIGNIFICANT + 1) * noise, smooth - lucky * noise / 3)
-    at_least[smooth <= (SIGNIFICANT + 2) * noise / 3] = 0
-    return Evidence(np.where(seen, cells, 0), medium.to_cells(at_least, largest=True))
+    pixel_noise = _noise(frame)
+
+    def peaks(band: int) -> np.ndarray:
+        pixels, sigma = frame[band : band + 1], pixel_noise[band]
+        mean = _smooth(pixels)
+        at_least = np.maximum(pixels - (SIGNIFICANT + 1) * sigma, mean - lucky * sigma / 3)
+        return grid.largest(at_least * (mean > (SIGNIFICANT + 2) * sigma / 3))[0]
+
+    return Evidence(np.where(seen, cells, 0), np.array(in_threads(peaks, range(len(frame)))))
 
 
 def _smooth(frame: np.ndarray) -> np.ndarray:
@@ -59,11 +66,6 @@ def _noise(frame: np.ndarray) -> np.ndarray:
     return np.median(steps[:, varying], axis=1)[:, None, None] / (0.6745 * math.sqrt(2))
 
 
-def homogeneous(medium: Medium, mua: np.ndarray, musp: np.ndarray) -> np.ndarray:
-    """`Medium.solve` for each band. ``mua`` has a number or an image of cells for each."""
-    return np.stack(in_threads(lambda band: medium.solve(mua[band], musp[band]), range(len(mua))))
-
-
 def scale_to_peak(evidence: Evidence, fluence: np.ndarray, peak_mua: np.ndarray) -> np.ndarray:
     """Absorption per unit of corrected signal, in each band; infinite if nothing shows.
 
@@ -77,35 +79,35 @@ def scale_to_peak(evidence: Evidence, fluence: np.ndarray, peak_mua: np.ndarray)
 def settle(
     evidence: Evidence,
     medium: Medium,
+    fluence: np.ndarray,
     mua: np.ndarray,
     musp: np.ndarray,
     peak_mua: np.ndarray,
     known_scale: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The settled fluence as `Medium.solve` gives it, and the scale of `scale_to_peak`.
+    """From the background's ``fluence`` to the settled one, and the scale of `scale_to_peak`.
 
     ``known_scale`` comes from the frame that holds the scan's peak. No frame needs a larger one.
     """
     background, ceiling = mua[:, None, None], np.maximum(peak_mua, mua)[:, None, None]
-    fluence = homogeneous(medium, mua, musp)
     for done in range(MAX_ROUNDS):
         report("Settling the fluence", done, MAX_ROUNDS)
-        lit = medium.in_image(fluence)
+        lit = medium.grid.in_image(fluence)
         scale = scale_to_peak(evidence, lit, peak_mua)
         if known_scale is not None:
             scale = np.minimum(scale, known_scale)
         absorption = np.nan_to_num(scale, posinf=0)[:, None, None] * evidence.signal / lit
         absorption = _above_background(absorption, background, ceiling)
-        fluence = homogeneous(medium, absorption, musp)
-        change = np.abs(np.log(medium.in_image(fluence) / lit))
+        last, fluence = fluence, medium.solve(absorption, musp)
+        change = np.abs(np.log(medium.grid.in_image(fluence) / lit))
         if change.max(where=evidence.signal > 0, initial=0) < TOLERANCE:
             return fluence, scale
-    warnings.warn(
-        f"The fluence had not settled after {MAX_ROUNDS} rounds. Check peak_mua and the optics.",
-        RuntimeWarning,
-        stacklevel=2,
+        if done >= UNDAMPED_ROUNDS:
+            fluence = np.sqrt(fluence) * np.sqrt(last)
+    raise InputError(
+        f"The fluence has not settled after {MAX_ROUNDS} rounds, so the image does not fit these "
+        "optics. Check peak_mua, mua and musp, or leave peak_mua out."
     )
-    return fluence, scale
 
 
 def _above_background(

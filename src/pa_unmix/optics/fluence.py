@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from pa_unmix.errors import InputError
 from pa_unmix.frames import Output, Step, frame_count, map_frames, sample_frames
 from pa_unmix.jit import for_kernels
 from pa_unmix.optics.coefficients import band_factors, in_band_order, per_band
-from pa_unmix.optics.depth import Finder, depth_map, is_outline, pixel_size, resolve
-from pa_unmix.optics.gain import amplify_with_depth, capped
+from pa_unmix.optics.depth import depth_map, required_pixel_size
+from pa_unmix.optics.gain import amplify_with_depth
+from pa_unmix.optics.surface import Surface, resolve
 from pa_unmix.stack import check_stack
 
 if TYPE_CHECKING:
@@ -21,6 +22,25 @@ if TYPE_CHECKING:
 
 MODELS = ("none", "exponential", "diffusion")
 MAX_GAIN = 1e6
+CALIBRATING_FRAMES = 8
+
+
+class Correction(NamedTuple):
+    """The options of `correct_fluence`."""
+
+    model: str
+    surface: Any
+    mua: Any
+    musp: Any
+    peak_mua: Any
+    pulse_energy: Any
+    beam_mm: float | None
+    beam_profile: Any
+    beam_offset_mm: float
+    water_mm: float
+    max_gain: float
+    clip: bool
+    return_fluence: bool
 
 
 def correct_fluence(
@@ -39,6 +59,7 @@ def correct_fluence(
     max_gain: float = MAX_GAIN,
     clip: bool = False,
     crop: Sequence[float] | None = None,
+    return_fluence: bool = False,
 ) -> xr.DataArray:
     """Divide a stack by the fluence, so that it is proportional to absorption. Float32.
 
@@ -73,38 +94,15 @@ def correct_fluence(
         Set negative values to 0.
     crop
         Return only ``(top, bottom, left, right)``, in mm. The light is modelled on the whole frame.
+    return_fluence
+        Return what the stack would be divided by.
     """
-    return _apply(
-        stack,
-        crop=crop,
-        mua=mua,
-        musp=musp,
-        model=model,
-        surface=surface,
-        beam_mm=beam_mm,
-        peak_mua=peak_mua,
-        water_mm=water_mm,
-        pulse_energy=pulse_energy,
-        beam_profile=beam_profile,
-        beam_offset_mm=beam_offset_mm,
-        max_gain=max_gain,
-        clip=clip,
-    )
-
-
-def estimate_fluence(stack: xr.DataArray, **options: Any) -> xr.DataArray:
-    """What `correct_fluence` divides by, given the same options. It is lazy if the stack is."""
-    return _apply(stack, **options, fluence_only=True)
-
-
-def _apply(
-    stack: xr.DataArray, crop: Sequence[float] | None = None, **options: Any
-) -> xr.DataArray:
     checked = check_stack(stack)
-    for name in options.keys() & {"mua", "musp", "peak_mua", "pulse_energy"}:
-        options[name] = in_band_order(options[name], stack)
     window = {} if crop is None else _window(checked, crop)
-    return apply_step(correction_step(checked, **options), checked).isel(window)
+    by_band = [in_band_order(values, stack) for values in (mua, musp, peak_mua, pulse_energy)]
+    others = beam_mm, beam_profile, beam_offset_mm, water_mm, max_gain, clip, return_fluence
+    step = correction_step(checked, Correction._make([model, surface, *by_band, *others]))
+    return apply_step(step, checked).isel(window)
 
 
 def apply_step(step: Step, stack: xr.DataArray) -> xr.DataArray:
@@ -113,194 +111,205 @@ def apply_step(step: Step, stack: xr.DataArray) -> xr.DataArray:
     return map_frames(step, stack, Output(np.float32, bands))[0].assign_attrs(stack.attrs)
 
 
-def effective_attenuation(mua: np.ndarray, musp: np.ndarray) -> np.ndarray:
-    """mu_eff in 1/mm."""
-    return np.sqrt(3 * mua * (mua + musp))
-
-
-def correction_step(
-    stack: xr.DataArray,
-    *,
-    mua: Any = None,
-    musp: Any = None,
-    model: str = "exponential",
-    surface: Any = None,
-    beam_mm: float | None = None,
-    peak_mua: Any = None,
-    water_mm: float = 0,
-    pulse_energy: Any = None,
-    beam_profile: str = "flat",
-    beam_offset_mm: float = 0,
-    max_gain: float = MAX_GAIN,
-    clip: bool = False,
-    fluence_only: bool = False,
-) -> Step:
-    """`correct_fluence` as work on the blocks of a checked stack, or else the fluence itself."""
-    if model not in MODELS:
-        raise InputError(f"The fluence model {model!r} is none of {', '.join(MODELS)}.")
-    if model != "diffusion" and (peak_mua is not None or beam_mm is not None):
+def correction_step(stack: xr.DataArray, options: Correction) -> Step:
+    """`correct_fluence` as work on the blocks of a checked stack."""
+    if options.model not in MODELS:
+        raise InputError(f"The fluence model {options.model!r} is none of {', '.join(MODELS)}.")
+    has_beam = options.beam_mm is not None
+    if options.model != "diffusion" and (has_beam or options.peak_mua is not None):
         raise InputError('beam_mm and peak_mua belong to model="diffusion". Set it, or omit them.')
-    if not 1 <= max_gain <= 1e30:
-        raise InputError(f"max_gain must be from 1 to 1e30, not {max_gain}.")
-    factors = band_factors(stack, water_mm, pulse_energy)
-    finish = _Finish(max_gain, 0.0 if clip else -math.inf, fluence_only)
-    if model == "none":
-        flat = np.zeros(stack.sizes["wavelength"], np.float32)
-        return Step(functools.partial(_by_depth, flat, finish), (factors, None), pointwise=True)
-
-    pixel_mm = pixel_size(stack)
-    mua, musp = per_band("mua", mua, stack), per_band("musp", musp, stack)
-    placed = resolve(surface, stack, from_above=beam_mm is not None)
-    if beam_mm is not None and is_outline(placed):
-        raise InputError("An outline is lit from all sides, so it has no beam. Leave beam_mm out.")
-    if isinstance(placed, xr.DataArray) and stack.chunks is None:
-        placed = placed.compute()
-    if callable(placed) and stack.chunks is None and frame_count(stack) == 1:
-        placed = placed(sample_frames(stack, 1)[0])  # threads can then share the frame
-    find = placed if callable(placed) else None
-    lines = placed if isinstance(placed, xr.DataArray) else None
-    if model == "exponential":
-        doublings = (effective_attenuation(mua, musp) / math.log(2)).astype(np.float32)
-        if not isinstance(placed, np.ndarray):
-            kernel = functools.partial(_by_each_surface, find, pixel_mm, doublings, finish)
-            return Step(kernel, (factors, lines))
-        depth = xr.DataArray(depth_map(placed, stack.shape[-2:], pixel_mm), dims=("y", "x"))
-        if depth.data.strides[1] == 0:
-            depth = depth[:, 0]
-        kernel = functools.partial(_by_depth, doublings, finish)
-        return Step(kernel, (factors, depth), pointwise=True)
-
-    from pa_unmix.optics.lighting import light_up
-
-    lighting = light_up(stack, mua, musp, peak_mua, beam_mm, beam_profile, beam_offset_mm)
-    if isinstance(placed, np.ndarray):
-        if peak_mua is None:
-            gain = capped(lighting.fluence(None, placed), max_gain)
-            companion = xr.DataArray(gain, dims=("wavelength", "y", "x"))
-            return Step(functools.partial(_by_gain, finish), (factors, companion), pointwise=True)
-        find = functools.partial(_always, placed)
-    if peak_mua is not None and frame_count(stack) > 1:
-        lighting = _calibrated(lighting, stack, factors, find, lines)
-    return Step(functools.partial(_by_diffusion, find, lighting, finish), (factors, lines))
+    if not 1 <= options.max_gain <= 1e30:
+        raise InputError(f"max_gain must be from 1 to 1e30, not {options.max_gain}.")
+    factors = band_factors(stack, options.water_mm, options.pulse_energy)
+    if options.model == "none":
+        step = Step(_by_gain, (None,), pointwise=True)
+    else:
+        surface, lines = resolve(options.surface, stack, from_above=has_beam)
+        if has_beam and surface.is_outline:
+            raise InputError("An outline is lit from all sides, so it has no beam. Omit beam_mm.")
+        if surface.find and stack.chunks is None and frame_count(stack) == 1:
+            # Once its surface is known, threads can share the frame.
+            surface = Surface(surface.find(sample_frames(stack, 1)[0][:, None])[0])
+        if options.model == "exponential":
+            step = _exponential(stack, options, surface, lines)
+        else:
+            step = _diffusion(stack, options, surface, lines, factors)
+    kernel = functools.partial(_correct, step.kernel, options.clip, options.return_fluence)
+    return Step(kernel, (factors, *step.companions), step.pointwise)
 
 
-class _Finish(NamedTuple):
-    max_gain: float
-    lowest: float
-    fluence_only: bool
+def _correct(
+    amplify: Callable[..., None],
+    clip: bool,
+    return_fluence: bool,
+    block: np.ndarray,
+    factors: np.ndarray,
+    *others: np.ndarray,
+) -> None:
+    """Run a model's ``amplify(block, source, factors, *companions, out)``.
+
+    That multiplies ``source`` by the factors and by the gain that ``block`` calls for.
+    """
+    source, out = np.ones(block.shape, np.float32) if return_fluence else block, others[-1]
+    amplify(block, source, factors[..., :1, :1], *others)
+    if return_fluence:
+        np.reciprocal(out, out=out)
+    elif clip:
+        np.maximum(out, 0, out=out)
+
+
+def _exponential(
+    stack: xr.DataArray, options: Correction, surface: Surface, lines: xr.DataArray | None
+) -> Step:
+    pixel_mm = required_pixel_size(stack)
+    mua, musp = per_band("mua", options.mua, stack), per_band("musp", options.musp, stack)
+    doublings = (np.sqrt(3 * mua * (mua + musp)) / math.log(2)).astype(np.float32)
+    by_depth = functools.partial(_by_depth, doublings, math.log2(options.max_gain))
+    if surface.fixed is None:
+        return Step(functools.partial(_by_each_depth, by_depth, surface, pixel_mm), (lines,))
+    down, offsets = _depth_terms(surface.fixed[None], stack.shape[-2:], pixel_mm)
+    dims = ("y", "x") if surface.is_outline else "x"
+    offsets = offsets[0] if surface.is_outline else offsets[0, 0]
+    companions = xr.DataArray(down[0, :, 0], dims="y"), xr.DataArray(offsets, dims=dims)
+    return Step(by_depth, companions, pointwise=True)
+
+
+def _depth_terms(
+    surfaces: np.ndarray, shape: tuple[int, ...], pixel_mm: tuple[float, float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Depth under lines or outlines, as a term for each row plus ``(frames, y, x)`` offsets."""
+    down = np.arange(shape[0], dtype=np.float32)[None, :, None] * np.float32(pixel_mm[0])
+    if surfaces.ndim == 3:
+        return 0 * down, np.array([depth_map(outline, shape, pixel_mm) for outline in surfaces])
+    offsets = (surfaces[:, None] * -pixel_mm[0]).astype(np.float32, order="C")
+    return down, np.broadcast_to(offsets, (len(surfaces), *shape))
 
 
 def _by_depth(
     doublings: np.ndarray,
-    finish: _Finish,
+    most: float,
     block: np.ndarray,
+    source: np.ndarray,
     factors: np.ndarray,
-    depth: np.ndarray | None,
+    down: np.ndarray,
+    offsets: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    if depth is None:
-        depth = np.broadcast_to(np.float32(0), block.shape[1:])
-    source = np.ones(block.shape, np.float32) if finish.fluence_only else for_kernels(block)
-    target = out if out.strides[-1] == out.itemsize else np.empty(out.shape, np.float32)
-    limits = math.log2(finish.max_gain), finish.lowest
-    pixels, below, result = _with_long_rows(source, depth, target)
-    amplify_with_depth(pixels, factors[..., 0, 0], below, doublings, *limits, result)
-    if finish.fluence_only:
-        np.reciprocal(target, out=out)
-    elif target is not out:
-        out[:] = target
+    source, factors = for_kernels(source), factors[..., 0, 0]
+    amplify_with_depth(source, factors, down[0, :, 0], offsets, doublings, most, out)
 
 
-def _with_long_rows(*arrays: np.ndarray) -> Sequence[np.ndarray]:
-    """Join each frame's rows if all the arrays allow it, as the ends of rows are slow."""
-    if all(a.strides[-2:] == (a.shape[-1] * a.itemsize, a.itemsize) for a in arrays):
-        return [a.reshape(*a.shape[:-2], 1, -1) for a in arrays]
-    return arrays
-
-
-def _by_each_surface(
-    find: Finder | None,
+def _by_each_depth(
+    by_depth: Callable[..., None],
+    surface: Surface,
     pixel_mm: tuple[float, float],
-    doublings: np.ndarray,
-    finish: _Finish,
     block: np.ndarray,
+    source: np.ndarray,
     factors: np.ndarray,
-    lines: np.ndarray,
+    lines: np.ndarray | None,
     out: np.ndarray,
 ) -> None:
-    for frame in range(block.shape[1]):
-        one = np.s_[:, frame : frame + 1]
-        surface = find(block[:, frame]) if find else lines[frame, 0]
-        depth = depth_map(surface, block.shape[2:], pixel_mm)
-        _by_depth(doublings, finish, block[one], factors[one], depth[None], out[one])
+    found = surface.of(block, lines)
+    if isinstance(found, np.ndarray):
+        parts = [(slice(None), found)]
+    else:
+        parts = [(slice(frame, frame + 1), own[None]) for frame, own in enumerate(found)]
+    for frames, surfaces in parts:
+        terms = _depth_terms(surfaces, block.shape[2:], pixel_mm)
+        by_depth(block, source[:, frames], factors[:, frames], *terms, out[:, frames])
 
 
-def _by_gain(
-    finish: _Finish, block: np.ndarray, factors: np.ndarray, gain: np.ndarray, out: np.ndarray
-) -> None:
-    np.multiply(gain, factors[..., :1, :1], out=out)
-    if finish.fluence_only:
-        np.reciprocal(out, out=out)
-        return
-    np.multiply(out, block, out=out)
-    if finish.lowest == 0:
-        np.maximum(out, 0, out=out)
+def _diffusion(
+    stack: xr.DataArray,
+    options: Correction,
+    surface: Surface,
+    lines: xr.DataArray | None,
+    factors: xr.DataArray,
+) -> Step:
+    lighting = _lighting(stack, options)
+    if lighting.peak_mua is None and surface.fixed is not None:
+        gain = xr.DataArray(lighting.gain(surface.fixed), dims=("wavelength", "y", "x"))
+        return Step(_by_gain, (gain,), pointwise=True)
+    if lighting.peak_mua is not None and frame_count(stack) > 1:
+        lighting = _calibrated(lighting, stack, factors, surface, lines)
+    return Step(functools.partial(_by_each_gain, lighting, surface), (lines,))
 
 
-def _by_diffusion(
-    find: Finder | None,
-    lighting: "Lighting",
-    finish: _Finish,
-    block: np.ndarray,
-    factors: np.ndarray,
-    lines: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    last, gain = None, np.empty(0)
-    for frame in range(block.shape[1]):
-        pixels, own_factors = block[:, frame], factors[:, frame, :1, :1]
-        surface = find(pixels) if find else lines[frame, 0]
-        if last is None or lighting.peak_mua is not None or not np.array_equal(surface, last):
-            last, gain = (
-                surface,
-                capped(lighting.fluence(pixels * own_factors, surface), finish.max_gain),
+def _lighting(stack: xr.DataArray, options: Correction) -> "Lighting":
+    from pa_unmix.optics.diffusion import Beam
+    from pa_unmix.optics.lighting import Lighting
+
+    pixel_mm = required_pixel_size(stack)
+    mua, musp = per_band("mua", options.mua, stack), per_band("musp", options.musp, stack)
+    beam = Beam(options.beam_mm, options.beam_profile, options.beam_offset_mm)
+    beam.check()
+    peak = None
+    if options.peak_mua is not None:
+        peak = per_band("peak_mua", options.peak_mua, stack)
+        if peak.max() < mua.max():
+            raise InputError(
+                f"peak_mua ({peak.max():g}/mm) is below the background's mua ({mua.max():g}/mm). "
+                "Give the absorption of the strongest absorber in the scan."
             )
-        _by_gain(finish, pixels, own_factors, gain, out[:, frame])
-
-
-def _always(surface: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    return surface
+        peak = np.asarray(peak[0]) if np.ptp(peak) == 0 else peak
+    return Lighting(stack.shape[-2:], pixel_mm, mua, musp, beam, options.max_gain, peak)
 
 
 def _calibrated(
     lighting: "Lighting",
     stack: xr.DataArray,
     factors: xr.DataArray,
-    find: Finder | None,
+    surface: Surface,
     lines: xr.DataArray | None,
-    most: int = 8,
 ) -> "Lighting":
     """Fix one scale for the scan, so that a frame without the strongest absorber gains none."""
 
-    def sampled(companion: xr.DataArray, like: xr.DataArray) -> list[np.ndarray]:
-        return sample_frames(xr.DataArray(companion.variable.set_dims(dict(like.sizes))), most)
+    def sampled(array: xr.DataArray, like: xr.DataArray) -> np.ndarray:
+        spread = xr.DataArray(array.variable.set_dims(dict(like.sizes)))
+        return np.stack(sample_frames(spread, CALIBRATING_FRAMES), axis=-3)
 
-    frames = sample_frames(stack, most)
-    if lines is None:
-        surfaces = [find(frame) for frame in frames if find]
-    else:
-        surfaces = [line[0] for line in sampled(lines, stack[0, ..., :1, :])]
-    levelled = [
-        f * own for f, own in zip(frames, sampled(factors, stack[..., :1, :1]), strict=True)
-    ]
-    return lighting.calibrated(levelled, surfaces)
+    block = sampled(stack, stack)
+    surfaces = surface.of(block, None if lines is None else sampled(lines, stack[0, ..., :1, :]))
+    levelled = block * sampled(factors, stack[..., :1, :1])
+    return lighting.calibrated(list(levelled.swapaxes(0, 1)), list(surfaces))
+
+
+def _by_gain(
+    block: np.ndarray,
+    source: np.ndarray,
+    factors: np.ndarray,
+    gain: np.ndarray | None,
+    out: np.ndarray,
+) -> None:
+    np.multiply(source, factors, out=out)
+    if gain is not None:
+        out *= gain
+
+
+def _by_each_gain(
+    lighting: "Lighting",
+    surface: Surface,
+    block: np.ndarray,
+    source: np.ndarray,
+    factors: np.ndarray,
+    lines: np.ndarray | None,
+    out: np.ndarray,
+) -> None:
+    last, gain = None, None
+    for frame, own in enumerate(surface.of(block, lines)):
+        if lighting.peak_mua is not None:
+            gain = lighting.gain(own, block[:, frame] * factors[:, frame])
+        elif last is None or not np.array_equal(own, last):
+            last, gain = own, lighting.gain(own)
+        _by_gain(block, source[:, frame], factors[:, frame], gain, out[:, frame])
 
 
 def _window(stack: xr.DataArray, crop: Sequence[float]) -> Mapping[str, slice]:
     if np.shape(crop) != (4,):
         raise InputError(f"A crop is (top, bottom, left, right) in mm; got {crop}.")
     window = {}
-    for dim, size, ends in zip("yx", pixel_size(stack), np.reshape(crop, (2, 2)), strict=True):
+    sizes = required_pixel_size(stack)
+    for dim, size, ends in zip("yx", sizes, np.reshape(crop, (2, 2)), strict=True):
         position = stack[dim].values
         kept = np.flatnonzero(np.abs(position - np.clip(position, *np.sort(ends))) < size / 100)
         if not kept.size:

@@ -1,85 +1,96 @@
 """The diffusion model of one scan: its optics and its beam, applied frame by frame."""
 
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-import xarray as xr
 
-from pa_unmix.errors import InputError
 from pa_unmix.optics import feedback
-from pa_unmix.optics.coefficients import per_band
-from pa_unmix.optics.depth import depth_map, pixel_size
+from pa_unmix.optics.cells import Grid
+from pa_unmix.optics.depth import depth_map
 from pa_unmix.optics.diffusion import Beam, Medium
 
 
 class Lighting(NamedTuple):
+    """``peak_mua`` is one value for all bands, or one for each. Surfaces are in pixels."""
+
     shape: tuple[int, ...]
     pixel_mm: tuple[float, float]
     mua: np.ndarray
     musp: np.ndarray
     beam: Beam
+    max_gain: float
     peak_mua: np.ndarray | None
     scale: np.ndarray | None = None
 
-    def fluence(self, frame: np.ndarray | None, surface: np.ndarray) -> np.ndarray:
-        """``(bands, y, x)``, under a surface in pixels. Only feedback needs the frame."""
-        medium, tissue = self._medium(surface)
-        if self.peak_mua is None or frame is None:
-            cells = feedback.homogeneous(medium, self.mua, self.musp)
-        else:
-            evidence = feedback.weigh(frame, medium, tissue)
-            optics = self.mua, self.musp, self.peak_mua
-            cells = feedback.settle(evidence, medium, *optics, self.scale)[0]
-        return np.stack([medium.to_pixels(band) for band in cells])
+    def gain(self, surface: np.ndarray, frame: np.ndarray | None = None) -> np.ndarray:
+        """The inverse of the fluence, which broadcasts against a frame. Feedback needs that frame.
 
-    def calibrated(
-        self, frames: Sequence[np.ndarray], surfaces: Sequence[np.ndarray]
-    ) -> "Lighting":
-        """With the scale of the frame that absorbs most, to judge by the homogeneous model."""
+        Past the cap, a pixel's bands are all scaled down alike.
+        """
+        flat = surface.ndim == 1 and np.ptp(surface) == 0
+        if flat and self.beam.width_mm is None and frame is None and self.shape[1] > 1:
+            return self._replace(shape=(self.shape[0], 1)).gain(surface[:1])  # columns are alike
+        medium = self._medium(surface)
+        fluence = self._background(medium)
+        if frame is not None:
+            fluence = self._settle(self._weigh(frame, surface, medium), medium)[0]
+        held_back = np.minimum(fluence.min(axis=0) * np.float32(self.max_gain), 1)
+        return medium.grid.spread(held_back / fluence)
+
+    def calibrated(self, frames: Sequence[np.ndarray], surfaces: Sequence[np.ndarray]) -> Self:
+        """With the scale of the frame that absorbs most, to judge by the background's light."""
         assert self.peak_mua is not None
-        candidates, last = [], None
+        candidates = []
         for frame, surface in zip(frames, surfaces, strict=True):
-            if last is None or not np.array_equal(surface, last):
-                last, (medium, tissue) = surface, self._medium(surface)
-                plain = medium.in_image(feedback.homogeneous(medium, self.mua, self.musp))
-            evidence = feedback.weigh(frame, medium, tissue)
-            scale = feedback.scale_to_peak(evidence, plain, self.peak_mua)
+            medium = self._medium(surface)
+            evidence = self._weigh(frame, surface, medium)
+            lit = medium.grid.in_image(self._background(medium))
+            scale = feedback.scale_to_peak(evidence, lit, self.peak_mua)
             candidates.append((scale.min(), evidence, medium))
         _, evidence, medium = min(candidates, key=lambda candidate: candidate[0])
-        scale = feedback.settle(evidence, medium, self.mua, self.musp, self.peak_mua)[1]
-        return self._replace(scale=scale)
+        return self._replace(scale=self._settle(evidence, medium)[1])
 
-    def _medium(self, surface: np.ndarray) -> tuple[Medium, np.ndarray]:
-        tissue = depth_map(surface, self.shape, self.pixel_mm) > -self.pixel_mm[0] / 2
-        beam = self.beam if surface.ndim == 1 else None
+    def _medium(self, surface: np.ndarray) -> Medium:
+        if surface.ndim == 2:
+            grid = _grid(self.shape, self.pixel_mm, 0)
+            return _medium(grid, grid.within(self._tissue(surface)).tobytes(), None)
         # Tissue between a surface above the image and row 0 is not seen, but it dims the light.
-        hidden = max(0, round(-surface.max())) if surface.ndim == 1 else 0
-        return Medium(tissue, self.pixel_mm, beam, above_mm=hidden * self.pixel_mm[0]), tissue
+        grid = _grid(self.shape, self.pixel_mm, max(0, math.ceil(-surface.min() - 0.5)))
+        return _medium(grid, grid.under(surface).tobytes(), self.beam)
+
+    def _tissue(self, surface: np.ndarray) -> np.ndarray:
+        return depth_map(surface, self.shape, self.pixel_mm) > -self.pixel_mm[0] / 2
+
+    def _background(self, medium: Medium) -> np.ndarray:
+        return _uniform(medium, tuple(self.mua), tuple(self.musp))
+
+    def _weigh(self, frame: np.ndarray, surface: np.ndarray, medium: Medium) -> feedback.Evidence:
+        return feedback.weigh(frame, medium.grid, self._tissue(surface))
+
+    def _settle(self, evidence: feedback.Evidence, medium: Medium) -> tuple[np.ndarray, np.ndarray]:
+        assert self.peak_mua is not None
+        optics = self.mua, self.musp, self.peak_mua
+        return feedback.settle(evidence, medium, self._background(medium), *optics, self.scale)
 
 
-def light_up(
-    stack: xr.DataArray,
-    mua: np.ndarray,
-    musp: np.ndarray,
-    peak_mua: Any,
-    width_mm: float | None,
-    profile: Any,
-    offset_mm: float,
-) -> Lighting:
-    """Check the diffusion model's own options."""
-    if not (width_mm is None or 0 < width_mm < math.inf) or not math.isfinite(offset_mm):
-        raise InputError(f"The beam needs a positive width and a finite offset; got {width_mm} mm.")
-    if profile not in ("flat", "gaussian"):
-        raise InputError(f"The beam's profile is flat or gaussian, not {profile!r}.")
-    if peak_mua is not None:
-        peaks = per_band("peak_mua", peak_mua, stack)
-        if peaks.max() < mua.max():
-            raise InputError(
-                f"peak_mua ({peaks.max():g}/mm) is below the background's mua ({mua.max():g}/mm). "
-                "Give the absorption of the strongest absorber in the scan."
-            )
-        peak_mua = np.asarray(peaks[0]) if np.ptp(peaks) == 0 else peaks
-    beam = Beam(width_mm, profile, offset_mm)
-    return Lighting(stack.shape[-2:], pixel_size(stack), mua, musp, beam, peak_mua)
+# Frames whose surfaces cover the same cells share their light, across blocks and calls too.
+
+
+@functools.lru_cache(maxsize=8)
+def _grid(shape: tuple[int, ...], pixel_mm: tuple[float, float], rows_above: int) -> Grid:
+    return Grid(shape, pixel_mm, above_mm=rows_above * pixel_mm[0])
+
+
+@functools.lru_cache(maxsize=8)
+def _medium(grid: Grid, inside: bytes, beam: Beam | None) -> Medium:
+    return Medium(grid, np.frombuffer(inside, bool).reshape(grid.heights.size, -1), beam)
+
+
+@functools.lru_cache(maxsize=8)
+def _uniform(medium: Medium, mua: tuple[float, ...], musp: tuple[float, ...]) -> np.ndarray:
+    """Bands with the same optics are solved once."""
+    distinct, which = np.unique([mua, musp], axis=1, return_inverse=True)
+    return medium.solve(*distinct)[which]

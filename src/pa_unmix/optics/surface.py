@@ -1,88 +1,135 @@
-"""Finding the skin in an image: as a line under the probe, or as the outline of a body."""
+"""From a user's description of the lit surface to that of each frame, in pixels."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 
-from pa_unmix.jit import for_kernels
-from pa_unmix.optics import tracing
+from pa_unmix.errors import InputError
+from pa_unmix.frames import Output, Step, map_frames
+from pa_unmix.optics import skin
+from pa_unmix.optics.depth import required_pixel_size
+from pa_unmix.optics.skin import Surfaces
+from pa_unmix.outline import from_pixels, to_pixels
+from pa_unmix.stack import image_dims, spacing
+
+FINDERS = {"auto": skin.find, "image": skin.lines, "outline": skin.outlines}
 
 
-def skin_line(frame: np.ndarray) -> np.ndarray:
-    """The first row of tissue in each column of an image, or of a frame ``(bands, y, x)``.
+class Surface(NamedTuple):
+    """One for all frames, or a way to find each frame's, or neither if lines come with them."""
 
-    Rows are fractional. They are 0 where no skin shows, as when the tissue fills the frame.
+    fixed: np.ndarray | None = None
+    find: Callable[[np.ndarray], Surfaces] | None = None
+
+    @property
+    def is_outline(self) -> bool:
+        return self.find is skin.outlines or np.ndim(self.fixed) == 2  # type: ignore[arg-type]
+
+    def of(self, block: np.ndarray, lines: np.ndarray | None) -> Surfaces:
+        """That of each frame of a block. ``lines`` is the companion that `resolve` gave."""
+        if self.fixed is not None:
+            return np.broadcast_to(self.fixed, (block.shape[1], *self.fixed.shape))
+        if self.find is not None:
+            return self.find(block)
+        assert lines is not None
+        rows = lines[:, 0]
+        return rows if np.isfinite(rows).all() else [_bridged(line) for line in rows]
+
+
+def resolve(
+    surface: Any, stack: xr.DataArray, *, from_above: bool = False
+) -> tuple[Surface, xr.DataArray | None]:
+    """A user's surface, and its lines if they are given frame by frame, for a `Step`'s companion.
+
+    If the light is known to come ``from_above``, no outline is sought unasked.
     """
-    return _trace(frame)[0]
-
-
-def body_outline(frame: np.ndarray) -> np.ndarray | None:
-    """The closed outline of a body in a bath, as ``(points, 2)`` rows and columns, if one shows."""
-    body = _body(_brightness(frame))
-    return None if body is None else _outline(body)
-
-
-def skin(frame: np.ndarray) -> np.ndarray:
-    """`body_outline` for a body whose skin is lit all round, and otherwise `skin_line`."""
-    line, found, enclosed = _trace(frame)
-    if enclosed:
-        image = _brightness(frame)
-        body = _body(image, in_bath_only=not found)
-        if body is not None and _is_lit_all_round(image, body):
-            return _outline(body)
-    return line
-
-
-def _trace(frame: np.ndarray) -> tuple[np.ndarray, bool, bool]:
-    line = np.zeros(frame.shape[-1])
-    found, enclosed = tracing.trace(for_kernels(frame[None] if frame.ndim == 2 else frame), line)
-    return line, found, enclosed
-
-
-def _brightness(frame: np.ndarray) -> np.ndarray:
-    image = frame.astype(np.float32) if frame.ndim == 2 else frame.sum(axis=0, dtype=np.float32)
-    return np.nan_to_num(image, copy=False, posinf=0, neginf=0)
-
-
-def _body(image: np.ndarray, in_bath_only: bool = False) -> np.ndarray | None:
-    """The largest bright region, if it lies within the frame and has some bulk."""
-    from scipy import ndimage
-    from skimage.filters import threshold_otsu
-
-    from pa_unmix.masking.bath import bath_level
-
-    if min(image.shape) < 16 or image.min() == image.max():
-        return None
-    reach = max(image.shape) // 200 or 1
-    smooth = ndimage.uniform_filter(image, 1 + 2 * reach)
-    if (level := bath_level(smooth, clipped=False)) is not None:
-        # This level is just above the water's, so smoothing has widened the body.
-        bright = ndimage.minimum_filter(ndimage.binary_fill_holes(smooth > level), 1 + 2 * reach)
-    elif in_bath_only:
-        return None
+    if surface is None or isinstance(surface, str):
+        if (find := FINDERS.get(surface or "auto")) is None:
+            raise InputError(f"The surface {surface!r} is none of {', '.join(FINDERS)}.")
+        return Surface(find=skin.lines if from_above and find is skin.find else find), None
+    if isinstance(surface, xr.DataArray) and {"t", "z"} & set(surface.dims):
+        if "y" in surface.dims or any(stack.sizes.get(d) != n for d, n in surface.sizes.items()):
+            raise InputError(f"The surface is {dict(surface.sizes)}, which the scan is not.")
+        lines = xr.DataArray(surface.variable)
+        return Surface(), lines.compute() if stack.chunks is None else lines
+    values = np.asarray(surface, dtype=float)
+    height, width = stack.sizes["y"], stack.sizes["x"]
+    if values.ndim == 2 and values.shape[1] == 2 and len(values) > 1 and np.isfinite(values).all():
+        fixed = _drawn(to_pixels(values, stack), width)
+    elif values.shape in ((), (width,)):
+        fixed = _bridged(np.broadcast_to(values, width))
     else:
-        level = threshold_otsu(np.minimum(smooth, np.quantile(smooth, 0.98)))
-        bright = ndimage.binary_fill_holes(smooth > level)
-    labels, count = ndimage.label(bright)
-    if count == 0:
-        return None
-    body = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
-    border = np.concatenate([body[0], body[-1], body[:, 0], body[:, -1]])
-    return None if body.mean() < 0.04 or border.mean() > 0.08 else body
+        raise InputError(
+            f"The surface must be a row number, a row for each of the {width} columns, "
+            f"or two or more points (y, x) in mm; got shape {values.shape}."
+        )
+    if fixed.ndim == 1 and fixed.min() > height - 1:
+        raise InputError(f"The surface lies below the image, which has {height} rows.")
+    return Surface(fixed), None
 
 
-def _outline(body: np.ndarray) -> np.ndarray:
-    from scipy import ndimage
-    from skimage.measure import approximate_polygon, find_contours
-
-    rounded = ndimage.gaussian_filter(body.astype(np.float32), max(body.shape) / 150)
-    contours = find_contours(np.pad(rounded, 1), min(0.5, rounded.max() / 2))
-    return approximate_polygon(max(contours, key=len) - 1, 0.3)
+def _bridged(line: np.ndarray) -> np.ndarray:
+    known = np.flatnonzero(np.isfinite(line))
+    if not known.size:
+        raise InputError("The surface has no finite row in a frame. Give at least one.")
+    return np.interp(np.arange(len(line)), known, line[known])
 
 
-def _is_lit_all_round(image: np.ndarray, body: np.ndarray) -> bool:
-    """Under a probe, the signal fades with depth. In a ring, the far side is about as bright."""
-    rows = np.flatnonzero(body.any(axis=1))
-    if len(rows) < max(8, body.any(axis=0).sum() / 2.5):
-        return False
-    quarters = rows[: len(rows) // 4], rows[-(len(rows) // 4) :]
-    near, far = (image[quarter][body[quarter]].mean() for quarter in quarters)
-    return bool(far > 0.5 * near)
+def is_closed(points: np.ndarray) -> bool:
+    return len(points) > 3 and bool(np.allclose(points[0], points[-1]))
+
+
+def _drawn(points: np.ndarray, width: int) -> np.ndarray:
+    if is_closed(points):
+        return points
+    rows, columns = (points if points[0, 1] <= points[-1, 1] else points[::-1]).T
+    span = np.ptp(columns)
+    if span == 0 or np.max(np.maximum.accumulate(columns) - columns) > span / 4:
+        raise InputError(
+            "A skin line runs across the image, and this one turns back. "
+            "For an outline that is lit from all sides, end on the first point."
+        )
+    return np.interp(np.arange(width), np.maximum.accumulate(columns), rows)
+
+
+def as_points(surface: np.ndarray, stack: xr.DataArray) -> np.ndarray:
+    """A surface in pixels as ``(points, 2)``, y and x in the stack's coordinates."""
+    if surface.ndim == 1:
+        surface = np.column_stack([surface, np.arange(len(surface))])
+    return from_pixels(surface, stack)
+
+
+def skin_from_ultrasound(ultrasound: xr.DataArray, stack: xr.DataArray) -> xr.DataArray:
+    """The skin's row in each column and frame of ``stack``, found on the ultrasound's own grid."""
+    if not {"y", "x"} <= set(ultrasound.indexes):
+        raise InputError("The ultrasound has no pixel size, so it cannot be laid on the scan.")
+    height = math.copysign(required_pixel_size(stack)[0], spacing(stack, "y") or 1)
+    for dim in {"t", "z"} & set(ultrasound.dims):
+        if ultrasound.sizes[dim] == 1:
+            ultrasound = ultrasound.isel({dim: 0}, drop=True)
+        elif ultrasound.sizes[dim] != stack.sizes.get(dim):
+            ultrasound = _nearest_frames(ultrasound, stack, dim)
+    if "wavelength" not in ultrasound.dims:
+        ultrasound = ultrasound.expand_dims("wavelength")
+    ultrasound = ultrasound.transpose("wavelength", *image_dims(ultrasound))
+    rows = map_frames(Step(_repeat_lines), ultrasound, Output())[0].isel(y=0, drop=True)
+    depth_mm = float(ultrasound["y"][0]) + rows * (spacing(ultrasound, "y") or 0)
+    nearest = ultrasound.indexes["x"].get_indexer(stack.indexes["x"], method="nearest")
+    placed = (depth_mm.variable.isel(x=nearest) - float(stack["y"][0])) / height
+    return xr.DataArray(placed)
+
+
+def _nearest_frames(ultrasound: xr.DataArray, stack: xr.DataArray, dim: str) -> xr.DataArray:
+    if dim not in ultrasound.indexes or dim not in stack.coords:
+        raise InputError(
+            f"The ultrasound has {ultrasound.sizes[dim]} frames along {dim} and the scan has "
+            f"{stack.sizes.get(dim, 1)}, so they cannot be paired. Find the skin in the image."
+        )
+    return ultrasound.sel({dim: stack[dim].values}, method="nearest")
+
+
+def _repeat_lines(block: np.ndarray, out: np.ndarray) -> None:
+    out[:] = skin.lines(block)[:, None]

@@ -16,14 +16,19 @@ STRIPS = 64
 
 
 @strided_kernel
-def trace(frame: np.ndarray, out: np.ndarray) -> tuple[bool, bool]:
-    """Write the skin's row in each column of ``(bands, y, x)``, if skin shows.
+def trace(
+    block: np.ndarray, out_rows: np.ndarray, out_traced: np.ndarray, out_enclosed: np.ndarray
+) -> None:
+    """Write the skin's row in each column of each frame of a block, if skin shows.
 
-    Returns whether it does, and whether the frame may instead hold a body with a bath all round.
+    Also whether it does, and whether the frame may instead hold a body with a bath all round.
     """
-    strips, centres, noise, steady = _pool(frame)
-    found, seen_share = _follow(strips, centres, noise, steady, contiguous(out))
-    return found, seen_share < 0.95 and _has_dark_border(strips)
+    for frame in range(block.shape[1]):
+        strips, centres, noise, steady = _pool(block[:, frame])
+        found, seen_share = _follow(strips, centres, noise, steady, contiguous(out_rows[frame]))
+        out_traced[frame] = found
+        # An edge right across the frame is skin under a probe, or an artefact in a dark bath.
+        out_enclosed[frame] = _has_dark_border(strips, 0.8 if seen_share < 0.95 else 0.3)
 
 
 @kernel
@@ -92,7 +97,7 @@ def _follow(
 
 
 @kernel
-def _has_dark_border(strips: np.ndarray) -> bool:
+def _has_dark_border(strips: np.ndarray, share: float) -> bool:
     height, width = strips.shape
     top = bottom = left = right = everywhere = 0.0
     for x in range(width):
@@ -101,7 +106,7 @@ def _has_dark_border(strips: np.ndarray) -> bool:
         left, right = left + strips[y, 0] / height, right + strips[y, -1] / height
         for x in range(width):
             everywhere += strips[y, x]
-    return max(top, bottom, left, right) < 0.8 * everywhere / strips.size
+    return max(top, bottom, left, right) < share * everywhere / strips.size
 
 
 @kernel

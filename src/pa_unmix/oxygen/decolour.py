@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from pa_unmix.errors import InputError
 from pa_unmix.frames import Output, Step, map_frames
-from pa_unmix.optics.depth import Finder, depth_map, resolve
+from pa_unmix.optics.depth import depth_map, pixel_size
+from pa_unmix.optics.surface import Surface, resolve
 from pa_unmix.optics.water import transmission
 from pa_unmix.oxygen.band_code import FIRST_NM, LAST_NM
 from pa_unmix.oxygen.network import Network, shipped
@@ -22,7 +23,6 @@ from pa_unmix.stack import (
     check_wavelengths,
     list_bands,
     select_bands,
-    spacing,
 )
 
 KIND = "decoloured"
@@ -59,19 +59,9 @@ def decolour(
     usable = usable_bands(every)
     bands = every[usable]
     stack = select_bands(stack, bands)
-    placed = None if surface is None else resolve(surface, stack)
-    lines = placed if isinstance(placed, xr.DataArray) else None
-    height, width = spacing(stack, "y"), spacing(stack, "x")
-    pixel_mm = (abs(height), abs(width or height)) if height else None
-    if isinstance(placed, np.ndarray):
-        placed = _depth(placed, stack.shape[-2:], pixel_mm)
-    kernel = functools.partial(
-        _decolour_frames,
-        tuple(bands.tolist()),
-        _water_gain(bands, water_mm),
-        None if isinstance(placed, xr.DataArray) else placed,
-        pixel_mm,
-    )
+    placed, lines = (None, None) if surface is None else resolve(surface, stack)
+    gain, pixel_mm = _water_gain(bands, water_mm), pixel_size(stack)
+    kernel = functools.partial(_decolour_frames, tuple(bands.tolist()), gain, placed, pixel_mm)
     step = Step(kernel, (as_mask(mask, stack), lines))
     so2, uncertainty = map_frames(step, stack, Output(), Output())
     attrs = {"kind": KIND, "bands": bands.tolist(), "bands_left_out": every[~usable].tolist()}
@@ -128,16 +118,10 @@ def _water_gain(bands: np.ndarray, water_mm: float) -> np.ndarray | None:
     return (1 / share).astype(np.float32) if water_mm else None
 
 
-def _depth(
-    surface: np.ndarray, shape: tuple[int, ...], pixel_mm: tuple[float, float] | None
-) -> np.ndarray:
-    return np.array(depth_map(surface, shape, pixel_mm or (TYPICAL_PIXEL_MM,) * 2), order="C")
-
-
 def _decolour_frames(
     bands: tuple[float, ...],
     water_gain: np.ndarray | None,
-    depth_or_finder: np.ndarray | Finder | None,
+    surface: Surface | None,
     pixel_mm: tuple[float, float] | None,
     block: np.ndarray,
     mask: np.ndarray | None,
@@ -146,16 +130,14 @@ def _decolour_frames(
     uncertainty: np.ndarray,
 ) -> None:
     network = _network(bands)
-    for index in range(block.shape[1]):
-        frame = block[:, index]
-        depth = depth_or_finder
-        if callable(depth):
-            depth = _depth(depth(frame), frame.shape[1:], pixel_mm)
-        elif lines is not None:
-            depth = _depth(lines[index, 0], frame.shape[1:], pixel_mm)
-        if water_gain is not None:
-            frame = frame * water_gain[:, None, None]
-        planes, correlation = pool_frame(frame, network.code.components)
-        around = None if depth is None else survey(planes, depth, pixel_mm, network.code.shape)
+    surfaces = [None] * block.shape[1] if surface is None else surface.of(block, lines)
+    if water_gain is not None:
+        block = block * water_gain[:, None, None, None]
+    for index, own in enumerate(surfaces):
+        planes, correlation = pool_frame(block[:, index], network.code.components)
+        around = None
+        if own is not None:
+            depth = depth_map(own, block.shape[2:], pixel_mm or (TYPICAL_PIXEL_MM,) * 2)
+            around = survey(planes, depth, pixel_mm, network.code.shape)
         keep = None if mask is None else mask[index]
         so2[index], uncertainty[index] = network.run(planes, correlation, around, keep)

@@ -119,7 +119,7 @@ def fluence_stack(
     from pa_unmix.optics.fluence import apply_step
 
     stack = check_stack(stack)
-    return apply_step(_step(stack, settings, surface, ultrasound, fluence_only=True), stack)
+    return apply_step(_step(stack, settings, surface, ultrasound, return_fluence=True), stack)
 
 
 def skin_points(
@@ -135,21 +135,21 @@ def skin_points(
 
     An outline ends on its first point.
     """
-    from pa_unmix.optics.depth import as_points, resolve
+    from pa_unmix.optics.surface import as_points, resolve
 
     stack = check_stack(stack)
     if ultrasound is not None and stack.chunks is None:
         ultrasound = ultrasound.chunk({d: 1 for d in ultrasound.dims if d in ("t", "z")})
     has_beam = settings.model == "diffusion" and settings.beam_mm is not None
-    placed = resolve(
-        surface_argument(stack, settings, surface, ultrasound), stack, from_above=has_beam
-    )
+    argument = surface_argument(stack, settings, surface, ultrasound)
+    placed, lines = resolve(argument, stack, from_above=has_beam)
     frame = {"t": t, "z": z}
-    if isinstance(placed, xr.DataArray):
-        placed = placed.isel(frame, missing_dims="ignore").values
-    elif callable(placed):
-        placed = placed(stack.isel(frame, missing_dims="ignore").values)
-    return as_points(placed, stack)
+    if lines is not None:
+        return as_points(lines.isel(frame, missing_dims="ignore").values, stack)
+    if placed.fixed is not None:
+        return as_points(placed.fixed, stack)
+    block = stack.isel(frame, missing_dims="ignore").values[:, None]
+    return as_points(placed.of(block, None)[0], stack)
 
 
 def _step(
@@ -157,16 +157,16 @@ def _step(
     settings: FluenceSettings,
     drawn: np.ndarray | None,
     ultrasound: xr.DataArray | None,
-    fluence_only: bool = False,
+    return_fluence: bool = False,
 ) -> Step:
-    from pa_unmix.optics.fluence import correction_step
+    from pa_unmix.optics.fluence import Correction, correction_step
 
-    options = settings.model_dump(exclude={"surface", "surface_row"})
+    options = settings.model_dump(exclude={"surface_row"})
     if settings.model != "diffusion":  # a recipe keeps them while the user tries another model
         options |= {"beam_mm": None, "peak_mua": None}
     if settings.model != "none":
         options["surface"] = surface_argument(stack, settings, drawn, ultrasound)
-    return correction_step(stack, **options, fluence_only=fluence_only)
+    return correction_step(stack, Correction(**options, return_fluence=return_fluence))
 
 
 def surface_argument(
@@ -176,7 +176,7 @@ def surface_argument(
     ultrasound: xr.DataArray | None,
 ) -> Any:
     """The ``surface`` argument of `pa_unmix.correct_fluence`."""
-    from pa_unmix.optics.depth import is_closed, skin_from_ultrasound
+    from pa_unmix.optics.surface import is_closed, skin_from_ultrasound
 
     match settings.surface:
         case "flat":

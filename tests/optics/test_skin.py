@@ -2,10 +2,14 @@ import numpy as np
 import pytest
 
 import pa_unmix as pu
-from pa_unmix.optics.surface import body_outline, skin, skin_line
+from pa_unmix.optics.skin import find, lines, outlines
 
 ROWS, COLUMNS = np.indices((120, 160))
 LINE = np.ceil(30 + 10 * np.sin(COLUMNS[0] / 30))
+
+
+def skin(frame, finder=find):
+    return finder(frame.reshape(-1, 1, *frame.shape[-2:]))[0]
 
 
 def noisy(image, level=0.02):
@@ -69,7 +73,8 @@ def test_a_body_lit_from_above_gets_a_line():
 
 
 def test_noise_has_no_outline():
-    assert body_outline(noisy(0 * ROWS)) is None
+    with pytest.raises(pu.InputError, match="No closed body"):
+        skin(noisy(0 * ROWS), outlines)
 
 
 def test_real_and_simulated_scans(data):
@@ -78,5 +83,5 @@ def test_real_and_simulated_scans(data):
     mouse = pu.read(data / "mouse" / "mouse.hdf5").values
     assert 0.4 < grid_points_in_poly(mouse.shape[1:], skin(mouse)).mean() < 0.52
     for path in [data / "tubes" / "tubes.npz", *data.glob("tissue/*.npz")]:
-        assert not skin_line(np.load(path)["pressure"]).any()
+        assert not skin(np.load(path)["pressure"], lines).any()
         assert not skin(np.load(path)["pressure"]).any()
