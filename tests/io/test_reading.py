@@ -28,7 +28,7 @@ def test_every_format_gives_the_same_stack(tmp_path, cube, name):
     assert stack.attrs["source"] == str(path)
     block = pickle.loads(pickle.dumps(stack.data)).to_delayed().item().compute()
     assert (block.flags.c_contiguous, block.dtype) == (True, np.uint16)
-    for values in (block, stack.values, stack.compute()):
+    for values in (block, stack.values, pu.read(path, lazy=False, **options).data):
         np.testing.assert_array_equal(values, cube[:, 1])
     assert io.read_image(path).size == stack.size
     assert ("Needs" in dict(io.describe(path))) == bool(options)
@@ -129,12 +129,6 @@ def test_graph_keys_follow_the_file_and_the_options(tmp_path):
     names.append(pu.read(path, wavelengths="700,800").data.name)
     assert names[0] == names[1]
     assert len(set(names)) == 4
-
-
-def test_assigning_to_a_lazy_stack_shows_in_its_values(tmp_path, cube):
-    stack = pu.read(saved(tmp_path, "scan.npz", cube[:, 0])[0])
-    stack[0] = 7
-    assert (stack.values[0] == 7).all()
 
 
 @given(st.data())

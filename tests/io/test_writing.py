@@ -51,7 +51,7 @@ def maps():
 @pytest.mark.parametrize("chunks", [None, {"t": (1, 3, 1), "y": 4}])
 def test_maps_come_back_whole(tmp_path, monkeypatch, maps, ending, chunks):
     monkeypatch.setattr(matlab, "LARGEST_V5_BYTES", 0 if "v73" in ending else 2**30)
-    monkeypatch.setattr("pa_unmix.io.streaming._SMALLEST_BLOCK_BYTES", 1)
+    monkeypatch.setattr("pa_unmix.io.writers.streaming._SMALLEST_BLOCK_BYTES", 1)
     path = tmp_path / "new folder" / f"é{ending}"
     pu.write(maps.assign(so2=maps["so2"].chunk(chunks)) if chunks else maps, path)
     restored = pu.read_maps(path)

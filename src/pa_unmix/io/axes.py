@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from pa_unmix.errors import InputError
-from pa_unmix.io.scan import Image
+from pa_unmix.io.scan import Image, unnamed
 from pa_unmix.io.sources import Transposed
-from pa_unmix.stack import DIMS, UNITS, check_wavelengths
+from pa_unmix.stack import DIMS, UNITS, check_wavelengths, list_bands
 
 Dims = Sequence[str] | Mapping[str, str]
 
@@ -20,6 +20,8 @@ def as_stack_image(image: Image, bands: np.ndarray | None, dims: Dims | None) ->
         image = image.regroup(bands)
     bands = _choose_bands(image.coords.get("wavelength"), bands)
     image = without_single_axes(image) if dims is None else _renamed(*_users_names(image, dims))
+    if image.doubt and dims is None:
+        raise InputError(image.doubt)
     if bands is None:
         requests = [
             "it does not state its wavelengths. Give them in nm, in the stored order, such as "
@@ -38,13 +40,31 @@ def as_stack_image(image: Image, bands: np.ndarray | None, dims: Dims | None) ->
     return replace(image, coords={**image.coords, "wavelength": bands})
 
 
+def as_far_as_known(image: Image) -> Image:
+    """The stack if the file states enough, and otherwise the image with its unnamed axes."""
+    try:
+        return as_stack_image(image, None, None)
+    except InputError:
+        return without_single_axes(replace(image, coords={**image.coords, "wavelength": None}))
+
+
 def _choose_bands(stated: np.ndarray | None, given: np.ndarray | None) -> np.ndarray | None:
     if given is None:
         return None if stated is None else check_wavelengths(stated)
-    same = stated is not None and len(stated) == len(given)
+    if stated is None or len(stated) != len(given):
+        return given
+    ranks = np.argsort(np.argsort(stated))
     # The file knows in which order it stores the bands that the user has listed.
-    if stated is not None and same and np.allclose(np.sort(stated), np.sort(given), atol=0.5):
-        return np.sort(given)[np.argsort(np.argsort(stated))]
+    if np.allclose(np.sort(stated), np.sort(given), atol=0.5):
+        return np.sort(given)[ranks]
+    # A sorted list with one band corrected would give the others each other's wavelengths.
+    if not np.array_equal(ranks, np.argsort(np.argsort(given))):
+        moved = np.isin(given.round(), np.round(stated)) & (given.round() != np.round(stated))
+        if moved.any():
+            raise InputError(
+                f"it stores its bands in the order {list_bands(stated)}, and the given list has "
+                f"{given[moved][0]:g} nm in another place. List them in the file's order."
+            )
     return given
 
 
@@ -55,19 +75,37 @@ def without_single_axes(image: Image) -> Image:
     if "y" not in image.dims:  # a plain array may be one row high
         single = single[: max(0, len(image.dims) - 3)]
     dims = tuple(dim for dim in image.dims if dim not in single)
+    return replace(image, source=Transposed(image.source, map(image.dims.index, dims)), dims=dims)
+
+
+def if_upright(image: Image, directions: np.ndarray) -> Image:
+    """The image, with its axes unnamed unless they run as in a file that was never oriented.
+
+    ``directions`` has a row for the stored x and one for y, in the patient's frame. That frame
+    does not say where the probe is. Programs that know of no orientation write the identity
+    matrix, in one of two conventions that differ by half a turn.
+    """
+    along = np.abs(directions).argmax(axis=1).tolist()
+    if along == [0, 1] and directions[0, 0] * directions[1, 1] > 0:
+        return image
+    names = dict(zip(image.dims, unnamed(len(image.dims)), strict=True))
+    stored = without_single_axes(image).dims
+    bands = next((dim for dim in reversed(stored) if dim not in ("x", "y", "t")), None)
+    example = ",".join("wavelength" if dim == bands else dim for dim in stored)
     return replace(
         image,
-        source=Transposed(image.source, map(image.dims.index, dims)),
-        dims=dims,
-        extra={
-            name: variable.isel(dict.fromkeys(single, 0), missing_dims="ignore")
-            for name, variable in image.extra.items()
-        },
+        dims=tuple(names.values()),
+        coords={names[dim]: values for dim, values in image.coords.items() if dim != "t"},
+        doubt="its orientation matrix turns or mirrors the image, and does not say which way is "
+        "depth. Look at it, and name the axes, with y for the one that leads away from the probe: "
+        f"for example dims={example!r} in Python, or --dims {example}.",
     )
 
 
 def _users_names(image: Image, dims: Dims) -> tuple[Image, list[str]]:
-    if isinstance(dims, Mapping) or len(dims := _listed(dims)) != len(image.dims):
+    if isinstance(dims, Mapping) and not dims.keys() <= set(image.dims):
+        image = as_far_as_known(image)  # these are the names that the user was shown
+    elif isinstance(dims, Mapping) or len(dims := _listed(dims)) != len(image.dims):
         image = without_single_axes(image)
     names = [dims.get(dim, dim) for dim in image.dims] if isinstance(dims, Mapping) else list(dims)
     if (
@@ -151,8 +189,8 @@ def _renamed(image: Image, names: Sequence[str]) -> Image:
         if UNITS.get(old, "mm") == UNITS[new]
     }
     extra = {
-        name: variable
-        for name, variable in image.extra.items()
-        if all(pairs[str(dim)] == dim for dim in variable.dims)
+        name: field
+        for name, field in image.extra.items()
+        if all(pairs.get(dim, dim) == dim for dim in field.dims)
     }
     return replace(image, dims=tuple(names), coords=coords, extra=extra)

@@ -1,9 +1,8 @@
-"""An `Image` as a Dask-backed array in our order of axes, with whole frames for chunks."""
+"""Sources as xarray objects, on Dask arrays whose chunks are whole frames."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,82 +10,99 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.array.core import slices_from_chunks
-from dask.core import flatten
 from dask.tokenize import tokenize
 
 from pa_unmix.frames import BLOCK_BYTES, in_threads
 from pa_unmix.io.paths import naming
-from pa_unmix.io.scan import Image
+from pa_unmix.io.scan import Field, Image, Maps
 from pa_unmix.io.sources import Source, Taken, Transposed
-from pa_unmix.progress import chosen_scheduler
 from pa_unmix.stack import DIMS, UNITS, axis, check_size
 
 LEADING = ("wavelength", "component")
-MAX_CHUNK_BYTES = 64 * 2**20  # a file's own pieces are split above this, and read more than once
+MAX_CHUNK_BYTES = 128 * 2**20  # a file's own pieces are split above this, and read more than once
+_COORDINATE_BYTES = 2**12  # each value of a lazy coordinate costs a seek
 
 
-def lazy_image(image: Image, files: Sequence[Path], *options: Any) -> xr.DataArray:
-    """``options`` is whatever tells this image from others in the same files."""
-    image = _arranged(image)
-    whole = int(image.dims[0] in LEADING)
-    data = lazy_array(image.source, files, image.dims, options, whole=whole)
-    coords = {
-        dim: axis(dim, values) if dim in UNITS else values
-        for dim, values in image.coords.items()
-        if values is not None and dim in image.dims
-    }
-    return xr.DataArray(
-        xr.Variable(image.dims, data, image.attrs), coords={**coords, **image.extra}
-    ).rename(None)
+def to_array(image: Image, files: Sequence[Path], *options: Any, lazy: bool = True) -> xr.DataArray:
+    """With the axes and the bands in order, and without a ``t`` or ``z`` of length 1.
 
-
-def _arranged(image: Image) -> Image:
-    """Put the axes and the bands in order, and drop a ``t`` or ``z`` of length 1."""
-    sizes = image.sizes
-    single = {dim: 0 for dim in ("t", "z") if sizes.get(dim) == 1}
+    ``options`` is whatever tells this image from others in the same files.
+    """
+    sizes = {dim: size for dim, size in image.sizes.items() if size > 1 or dim not in ("t", "z")}
     order = [*LEADING, *(dim for dim in sizes if dim not in (*LEADING, *DIMS)), *DIMS[1:]]
-    dims = tuple(dim for dim in order if dim in sizes and dim not in single)
+    dims = tuple(dim for dim in order if dim in sizes)
     source: Source = Transposed(image.source, map(image.dims.index, dims))
-    coords, picks = dict(image.coords), dict[str, Any](single)
-    bands = coords.get("wavelength")
-    if dims[0] == "wavelength" and bands is not None and (np.diff(bands) < 0).any():
-        picks["wavelength"] = np.argsort(bands)
-        coords["wavelength"] = np.sort(bands)
-        source = Taken(source, picks["wavelength"])
-    extra = {
-        name: variable.isel(picks, missing_dims="ignore").transpose(*dims, missing_dims="ignore")
-        for name, variable in image.extra.items()
+    coords = {
+        dim: axis(dim, values) if dim in UNITS else xr.Variable(dim, values)
+        for dim, values in image.coords.items()
+        if values is not None and dim in dims
     }
-    return replace(image, source=source, dims=dims, coords=coords, extra=extra)
+    for name, field in image.extra.items():
+        variable = _variable(field, files, (name, options), lazy, _COORDINATE_BYTES)
+        dropped = {dim: 0 for dim, size in field.sizes.items() if sizes.get(dim) != size}
+        coords[name] = variable.isel(dropped).transpose(*dims, missing_dims="ignore")
+    if dims[0] == "wavelength" and "wavelength" in coords:
+        ascending = np.argsort(coords["wavelength"].values)
+        if (np.diff(ascending) < 0).any():
+            source = Taken(source, ascending)
+            coords = {
+                name: variable.isel(wavelength=ascending, missing_dims="ignore")
+                for name, variable in coords.items()
+            }
+    variable = _variable(Field(dims, source, image.attrs), files, options, lazy)
+    return xr.DataArray(variable, coords).rename(None)
 
 
-def lazy_array(
-    source: Source,
+def to_dataset(maps: Maps, files: Sequence[Path], *options: Any) -> xr.Dataset:
+    variables = {
+        name: to_array(one, files, "map", name, options)
+        if isinstance(one, Image)
+        else _variable(one, files, ("map", name, options))
+        for name, one in maps.variables.items()
+    }
+    coords = {name: xr.Variable(*field) for name, field in maps.coords.items()}
+    return xr.Dataset(variables, coords, maps.attrs)
+
+
+def _variable(
+    field: Field,
     files: Sequence[Path],
-    *options: Any,
-    whole: int = 1,
+    options: Any,
+    lazy: bool = True,
     chunk_bytes: int = BLOCK_BYTES,
-) -> da.Array:
-    """Each chunk spans the first ``whole`` axes and the last two."""
-    shape = source.shape
-    bands, outer, (rows, columns) = math.prod(shape[:whole]), shape[whole:-2], shape[-2:]
-    check_size({"wavelength": bands, "t": math.prod(outer), "y": rows, "x": columns})
-    frame_bytes = bands * rows * columns * source.dtype.itemsize
-    frames = frames_per_chunk(outer, source.grain[whole:-2], frame_bytes, chunk_bytes)
+) -> xr.Variable:
+    dims, source, attrs = field
+    if not isinstance(source, Source):
+        return xr.Variable(*field)
+    chunks = _chunks(source, dims, chunk_bytes)
+    if not lazy:
+        return xr.Variable(dims, _load(files[0], source, slices_from_chunks(chunks)), attrs)
     stamps = [(str(file), (s := file.stat()).st_mtime_ns, s.st_size) for file in files]
-    blocks = _Blocks(source, files[0])
     array = da.from_array(
-        blocks,
-        chunks=(*shape[:whole], *frames, rows, columns),
-        name="read-" + tokenize(repr((stamps, shape, options))),
-        getitem=_Blocks.read,
-        meta=np.empty((0,) * len(shape), source.dtype),
+        source,
+        chunks,
+        name="read-" + tokenize(repr((stamps, dims, source.shape, options))),
+        getitem=functools.partial(_read, files[0]),
+        meta=np.empty((0,) * len(dims), source.dtype),
     )
-    # Dask joins an array's chunks on one core, which takes longer than reading them. These two
-    # load this very array, and none derived from it, without that. xarray allows no subclass.
-    array.compute = functools.partial(_load, array, array.name, blocks)
-    array.__dask_postcompute__ = functools.partial(_joiner, array.chunks)
-    return array
+    return xr.Variable(dims, array, attrs)
+
+
+def _chunks(source: Source, dims: Sequence[str], chunk_bytes: int) -> tuple[Any, ...]:
+    """Only axes that count frames are cut. Of unnamed axes, the last two make the image."""
+    outer = [n for n, dim in enumerate(dims) if dim in ("t", "z")]
+    outer = [n for n, dim in enumerate(dims[:-2]) if dim.startswith("axis_")] + outer
+    counts, grains = ([values[n] for n in outer] for values in (source.shape, source.grain))
+    frame = math.prod(source.shape) // math.prod(counts)
+    bands = source.shape[0] if dims[0] in LEADING else 1
+    check_size({"wavelength": bands, "t": math.prod(counts), "y": frame // bands, "x": 1})
+    steps = frames_per_chunk(counts, grains, frame * source.dtype.itemsize, chunk_bytes)
+    chunks = [(size,) for size in source.shape]
+    for n, count, grain, step in zip(outer, counts, grains, steps, strict=True):
+        # No chunk reaches into a second piece of the file without taking all of it.
+        edges = np.flatnonzero(np.arange(count) % max(grain, step) % step == 0)
+        chunks[n] = tuple(np.diff(edges, append=count).tolist())
+    return tuple(chunks)
 
 
 def frames_per_chunk(
@@ -94,52 +110,33 @@ def frames_per_chunk(
 ) -> list[int]:
     """Along each axis of frames: a multiple of the grain, up to about ``wanted_bytes`` in all."""
     chunk = list(map(min, sizes, grain))
-    for position in range(len(chunk)):
-        while chunk[position] > 1 and math.prod(chunk) * frame_bytes > MAX_CHUNK_BYTES:
-            chunk[position] = math.ceil(chunk[position] / 2)
+    for position, frames in enumerate(chunk):
+        parts = math.ceil(math.prod(chunk) * frame_bytes / MAX_CHUNK_BYTES)
+        chunk[position] = math.ceil(frames / parts)
     for position in reversed(range(len(chunk))):
         factor = max(1, wanted_bytes // (math.prod(chunk) * frame_bytes))
         chunk[position] = min(sizes[position], chunk[position] * factor)
     return chunk
 
 
-class _Blocks:
-    def __init__(self, source: Source, path: Path) -> None:
-        self.source, self.path = source, path
-        self.shape, self.dtype, self.ndim = source.shape, source.dtype, len(source.shape)
-
-    def read(self, index: tuple[slice, ...]) -> np.ndarray:
-        out = np.empty([part.stop - part.start for part in index], self.dtype)
-        self.fill(out, index)
-        return out
-
-    def fill(self, out: np.ndarray, index: tuple[slice, ...]) -> None:
-        with naming(self.path):
-            self.source.fill(out, [part.start for part in index])
-
-
-def _load(array: da.Array, name: str, blocks: _Blocks, **options: Any) -> np.ndarray:
-    # Assigning to a Dask array gives it another name.
-    if options or array.name != name or chosen_scheduler() is not None:
-        return da.Array.compute(array, **options)
-    out = np.empty(array.shape, array.dtype)
-    _in_runs(lambda index: blocks.fill(out[index], index), slices_from_chunks(array.chunks))
+def _read(path: Path, source: Source, index: tuple[slice, ...]) -> np.ndarray:
+    out = np.empty([part.stop - part.start for part in index], source.dtype)
+    with naming(path):
+        source.fill(out, [part.start for part in index])
     return out
 
 
-def _joiner(chunks: tuple[tuple[int, ...], ...]) -> tuple[Any, tuple[Any, ...]]:
-    return functools.partial(_join, chunks), ()
+def _load(path: Path, source: Source, indices: Sequence[tuple[slice, ...]]) -> np.ndarray:
+    """Straight into one array. Dask would hold all the chunks, and then copy them into it."""
+    out = np.empty(source.shape, source.dtype)
 
+    def fill(run: Sequence[tuple[slice, ...]]) -> None:
+        for index in run:
+            source.fill(out[index], [part.start for part in index])
 
-def _join(chunks: tuple[tuple[int, ...], ...], nested: list[Any]) -> np.ndarray:
-    blocks = list(flatten(nested))
-    out = np.empty([sum(sizes) for sizes in chunks], blocks[0].dtype)
-    pairs = list(zip(slices_from_chunks(chunks), blocks, strict=True))
-    _in_runs(lambda pair: np.copyto(out[pair[0]], pair[1]), pairs)
+    # Threads that fill neighbouring chunks would wait for the same fresh pages of memory.
+    step = math.ceil(len(indices) / 8)
+    with naming(path):
+        runs = [indices[at : at + step] for at in range(0, len(indices), step)]
+        in_threads(fill, runs, label="Reading")
     return out
-
-
-def _in_runs(work: Callable[[Any], None], items: Sequence[Any]) -> None:
-    """Threads that fill neighbouring chunks would wait for the same fresh pages of memory."""
-    step = math.ceil(len(items) / 8)
-    in_threads(lambda at: list(map(work, items[at : at + step])), range(0, len(items), step))

@@ -32,6 +32,7 @@ class Source:
         self, shape: Iterable[int], dtype: DTypeLike, grain: Iterable[int] | None = None
     ) -> None:
         self.shape = tuple(map(int, shape))
+        self.ndim = len(self.shape)
         self.dtype = np.dtype(dtype).newbyteorder("=")
         self.grain = tuple(map(int, grain or (1,) * len(self.shape)))
         if self.dtype.kind not in "biuf":
@@ -203,7 +204,7 @@ class Transposed(Source):
 
     def fill(self, out: np.ndarray, start: Sequence[int]) -> None:
         kept = [axis for axis in self.axes if axis is not None]
-        every = range(len(self.source.shape))
+        every = range(self.source.ndim)
         view = out[tuple(0 if axis is None else slice(None) for axis in self.axes)]
         view = view.transpose(np.argsort(kept))
         view = view[tuple(slice(None) if axis in kept else None for axis in every)]
@@ -212,7 +213,7 @@ class Transposed(Source):
 
 
 def reversed_axes(source: Source) -> Source:
-    return Transposed(source, reversed(range(len(source.shape))))
+    return Transposed(source, reversed(range(source.ndim)))
 
 
 class Taken(Source):
@@ -290,3 +291,19 @@ class Scaled(Source):
         self.source.fill(out, start)
         out *= np.broadcast_to(self.slope, self.shape)[box(start, out.shape)]
         out += np.broadcast_to(self.intercept, self.shape)[box(start, out.shape)]
+
+
+class Blanked(Source):
+    """A source as floats, with NaN wherever none of the ``witnesses`` is positive."""
+
+    def __init__(self, source: Source, *witnesses: Source) -> None:
+        super().__init__(source.shape, np.result_type(source.dtype, np.float32), source.grain)
+        self.source, self.witnesses = source, witnesses
+
+    def fill(self, out: np.ndarray, start: Sequence[int]) -> None:
+        blank = np.ones(out.shape, bool)
+        for witness in self.witnesses:
+            witness.fill(out, start)
+            blank &= ~(out > 0)
+        self.source.fill(out, start)
+        out[blank] = np.nan

@@ -9,9 +9,9 @@ import xarray as xr
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.atomic import atomic_path
+from pa_unmix.io.opening import opened
 from pa_unmix.io.paths import PathLike, as_paths
-from pa_unmix.io.reading import opened
-from pa_unmix.io.stored import Plan, plan_for
+from pa_unmix.io.writers.plan import Plan, plan_for
 
 _WRITERS = {".zarr": "ome_zarr", ".tif": "ome_tiff", ".tiff": "ome_tiff", ".mat": "matlab"}
 
@@ -55,7 +55,7 @@ def _check_target(target: Path, plan: Plan, overwrite: bool) -> None:
         return
     try:
         with opened(target) as scan:
-            ours, is_stack = scan.format.startswith("PA Unmix"), bool(scan.images)
+            ours, is_stack = scan.ours, bool(scan.images)
     except InputError:
         ours = is_stack = False
     if not ours:

@@ -37,13 +37,8 @@ def open_scan(
     notes = find_notes(path) if notes is None else notes
     options = _stated(notes.stack) | _stated(given)
     if fallback := _stated(recipe.stack if recipe else None):
-        image = io.read_image(path, dataset=(fallback | options).get("dataset"))
-        in_file = {
-            "wavelengths": "wavelength" in image.indexes,
-            "dims": not any(str(dim).startswith("axis_") for dim in image.dims),
-            "pixel_mm": "y" in image.indexes,
-        }
-        options = {key: value for key, value in fallback.items() if not in_file.get(key)} | options
+        in_file = io.stated_options(path, dataset=(fallback | options).get("dataset"))
+        options = {key: value for key, value in fallback.items() if key not in in_file} | options
     framing = {key: options.get(key) for key in ("dataset", "wavelengths")}
     return Scan(path, io.read(path, **options), io.read_ultrasound(path, **framing), notes)
 

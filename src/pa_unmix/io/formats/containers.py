@@ -47,7 +47,7 @@ def container_scan(
         pixel_mm = nearby(name, re.compile("pixel_mm"))
         return Image(
             source,
-            _dims(entries[name].attrs.get("dims", ()), len(source.shape)),
+            _dims(entries[name].attrs.get("dims", ()), source.ndim),
             {"wavelength": nearby(name, WAVELENGTH_NAME)},
             pixel_mm=None if pixel_mm is None else pixel_mm.tolist(),
             bands_last=bands_last,

@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 import pydicom
-import xarray as xr
 from pydicom.filereader import read_partial
 from pydicom.pixels import iter_pixels
 from pydicom.pixels.utils import pixel_dtype
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.formats.picture import COLOUR_PREVIEW, LOSSY
-from pa_unmix.io.lazy import lazy_image
 from pa_unmix.io.paths import format_of, is_dicom, naming, visible_files
-from pa_unmix.io.scan import Image, Scan, positions
+from pa_unmix.io.scan import Field, Image, Maps, Scan, positions
 from pa_unmix.io.sources import Scaled, Source, Stacked, Strided, Taken, box
 from pa_unmix.io.sweeps import nearest, times
 from pa_unmix.stack import DIMS
@@ -99,6 +97,8 @@ class _File:
             pixels: Any = header.get_item("PixelData", keep_deferred=True)
             stored = Strided(self.path, pixels.value_tell, shape, dtype)  # checks the file's size
             source = stored if header.BitsStored == header.BitsAllocated else source
+        if any(self.each(_MAPPING, "RealWorldValueLUTData")):
+            raise InputError("its values are scaled by a table. Export them with a linear scale.")
         slope = self.numbers(_MAPPING, "RealWorldValueSlope", 1)
         intercept = self.numbers(_MAPPING, "RealWorldValueIntercept", 0)
         if (slope != 1).any() or intercept.any():
@@ -196,7 +196,7 @@ def _stack(files: list[_File]) -> Image:
     bands = np.array([file.bands[0] for file in files]) if all(f.bands for f in files) else None
     group = "PhotoacousticExcitationCharacteristicsSequence"
     energy = np.array([file.numbers(group, "ExcitationEnergy")[file.frames] for file in files])
-    extra = {"pulse_energy": xr.Variable(DIMS[:3], energy)} if np.isfinite(energy).any() else {}
+    extra = {"pulse_energy": Field(DIMS[:3], energy)} if np.isfinite(energy).any() else {}
     return Image(source, DIMS, {"wavelength": bands, **files[0].coords}, extra)
 
 
@@ -208,16 +208,15 @@ def _ultrasound(path: Path, pa: _File, dataset: str | None, bands: np.ndarray | 
     return Image(Taken(Taken(own.source, z, axis=1), t), DIMS[1:], coords)
 
 
-def _maps(files: list[_File], dataset: str | None) -> xr.Dataset:
-    maps: dict[str, xr.DataArray] = {}
+def _maps(files: list[_File], dataset: str | None) -> Maps:
+    images: dict[str, Image] = {}
     for file in files:
-        name = str(file.result)
-        values = lazy_image(Image(file.source, DIMS[1:], file.coords), [file.path])
+        name, source = str(file.result), file.source
         if name == "so2":
             units = file.each(_MAPPING, "MeasurementUnitsCodeSequence")[0] or [{}]
             # Without a unit it cannot be told whether the values are fractions.
             whole = {"%": 100, "1": 1, "{ratio}": 1}.get(units[0].get("CodeValue"))
-            name, values = "so2" if whole else "so2_unscaled", values / np.float32(whole or 1)
-        maps[f"{name} {file.path.stem}" if name in maps else name] = values
-    aligned = dict(zip(maps, xr.align(*maps.values(), join="override"), strict=True))
-    return xr.Dataset(aligned, attrs={"source": str(files[0].path)})
+            name, source = "so2" if whole else "so2_unscaled", Scaled(source, 1 / (whole or 1))
+        name = f"{name} {file.path.stem}" if name in images else name
+        images[name] = Image(source, DIMS[1:], files[0].coords)
+    return Maps(images, {"source": str(files[0].path)})

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 
 import numpy as np
-import xarray as xr
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.markup import parse_xml
 from pa_unmix.io.paths import beside, naming
-from pa_unmix.io.scan import HOW_TO_RECONSTRUCT, Image, Scan, positions
+from pa_unmix.io.scan import HOW_TO_RECONSTRUCT, Field, Image, Scan, positions
 from pa_unmix.io.sources import Source, Strided, Taken, Transposed, flipped
 from pa_unmix.io.sweeps import Frames, arrange, group_by_band, nearest, ticks_to_seconds
 
@@ -55,7 +54,7 @@ class _View(NamedTuple):
         if self.older:
             return Transposed(stored, (0, 3, 1))
         source = Transposed(stored, [0, *(1 + axis for axis in self.shown)])
-        return flipped(source, len(source.shape) - 2)
+        return flipped(source, source.ndim - 2)
 
 
 class _Scan:
@@ -152,7 +151,7 @@ def _reconstruction(scan: _Scan, name: str) -> Image:
         )
     outer = ("wavelength", "t", "z")[: 2 if len(view.shown) == 3 else 3]
     numbers, pulses = (table.reshape(table.shape[: len(outer)]) for table in (numbers, pulses))
-    energy = xr.Variable(outer, pulses["mJ"].copy(), {"units": "mJ"})
+    energy = Field(outer, pulses["mJ"].copy(), {"units": "mJ"})
     bands = pulses["nm"].reshape(len(pulses), -1)[:, 0]
     spare = f"Images left out, as they make no whole frame: {count - numbers.size}."
     return Image(

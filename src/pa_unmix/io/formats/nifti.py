@@ -9,6 +9,7 @@ from typing import Any
 import nibabel
 import numpy as np
 
+from pa_unmix.io.axes import if_upright
 from pa_unmix.io.labels import in_our_unit
 from pa_unmix.io.scan import Image, Scan, positions, with_unnamed
 from pa_unmix.io.sources import Scaled, Source, Strided, gzipped, reversed_axes
@@ -33,7 +34,10 @@ def open_scan(path: Path) -> Scan:
         dim: positions(size, in_our_unit(zoom, unit))
         for dim, size, zoom in zip(dims[:3], source.shape, header.get_zooms(), strict=False)
     }
-    return Scan("NIfTI", [path], {"image": lambda: Image(source, dims, coords)})
+    image = Image(source, dims, coords)
+    if header["sform_code"] or header["qform_code"]:
+        image = if_upright(image, nifti.affine[:3, :2].T)
+    return Scan("NIfTI", [path], {"image": lambda: image})
 
 
 def _unpack(path: Path, offset: int, count: int, dtype: np.dtype) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from nrrd.reader import _determine_datatype
 
 from pa_unmix.errors import InputError
+from pa_unmix.io.axes import if_upright
 from pa_unmix.io.formats.picture import COLOUR_PREVIEW
 from pa_unmix.io.labels import in_our_unit
 from pa_unmix.io.scan import Image, Scan, positions, unnamed, with_unnamed
@@ -44,7 +45,7 @@ def _unpack(path: Path) -> np.ndarray:
 
 
 def _image(source: Source, header: dict[str, Any]) -> Image:
-    count = len(source.shape)
+    count = source.ndim
     steps = list(header.get("spacings", [math.nan] * count))
     if "space directions" in header:
         steps = [math.nan if d is None else math.hypot(*d) for d in header["space directions"]]
@@ -61,4 +62,7 @@ def _image(source: Source, header: dict[str, Any]) -> Image:
     }
     if len(spatial) < 2:  # a bare array, which most programs show with its fastest axis last
         return Image(reversed_axes(source), unnamed(count))
-    return Image(source, dims, coords)
+    image = Image(source, dims, coords)
+    if "space directions" not in header:
+        return image
+    return if_upright(image, np.array([header["space directions"][a] for a in spatial[:2]]))

@@ -13,7 +13,7 @@ from pa_unmix.errors import InputError
 from pa_unmix.io.labels import in_our_unit, wavelengths_in
 from pa_unmix.io.scan import Image, Scan, positions, with_unnamed
 from pa_unmix.io.sources import Source, box
-from pa_unmix.io.stored import KEY, channels_of, stored_scan
+from pa_unmix.io.stored import channels_of, description_in, stored_scan
 from pa_unmix.stack import DIMS
 
 _METADATA = ("zarr.json", ".zattrs", ".zarray")
@@ -55,6 +55,8 @@ def open_scan(path: Path) -> Scan:
     files = [path, *(path / name for name in _METADATA if (path / name).exists())]
     if isinstance(root, zarr.Array):
         return Scan("Zarr", files, {"image": functools.partial(_plain, path)})
+    if ours := description_in(root.attrs):
+        return stored_scan("OME-Zarr", files, ours, channels_of(_image(path, _ome(root), True)))
     if "multiscales" in _ome(root):
         groups = {"image": (path, _ome(root))}
     else:  # bioformats2raw keeps each image in a group of its own
@@ -64,10 +66,6 @@ def open_scan(path: Path) -> Scan:
         for name, group in groups.items()
         if "multiscales" in group[1]
     }
-    if KEY in root.attrs:
-        return stored_scan(
-            "OME-Zarr", files, root.attrs[KEY], channels_of(images["image"](complete=True))
-        )
     if images:
         return Scan("OME-Zarr", files, images)
     arrays = [name for name, array in sorted(root.arrays()) if array.ndim > 1]

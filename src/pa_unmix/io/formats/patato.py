@@ -11,13 +11,11 @@ from typing import Any
 
 import h5py
 import numpy as np
-import xarray as xr
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.formats.hdf5 import hdf5_source, text
-from pa_unmix.io.lazy import lazy_image
 from pa_unmix.io.paths import natural_order
-from pa_unmix.io.scan import HOW_TO_RECONSTRUCT, Image, Scan
+from pa_unmix.io.scan import HOW_TO_RECONSTRUCT, Field, Image, Maps, Scan
 from pa_unmix.io.sources import Source, Taken, Transposed, flipped
 from pa_unmix.io.sweeps import Frames, arrange, ticks_to_seconds
 from pa_unmix.spectra.model import absorber_named
@@ -78,7 +76,7 @@ def _image(path: Path, dataset: h5py.Dataset, leading: str | None) -> Image:
     frames = _frames(dataset.file, count, slices=not volume)
     source: Source = hdf5_source(path, dataset)
     source = Transposed(source, [0, *([1] if leading else []), *(2 + axis for axis in axes)])
-    source = flipped(source, len(source.shape) - 2)
+    source = flipped(source, source.ndim - 2)
     source = source if volume else Taken(source, frames.sweeps)
     space = ("z", "y", "x")[-len(axes) :]
     coords = {**frames.coords, **dict(zip(space, _positions(dataset, axes), strict=True))}
@@ -153,7 +151,7 @@ def _outlines(path: Path, dataset: str | None) -> list[Any]:
         ]
 
 
-def _maps(path: Path, names: list[str], name: str | None) -> xr.Dataset:
+def _maps(path: Path, names: list[str], name: str | None) -> Maps:
     with h5py.File(path) as file:
 
         def stored(name: str) -> dict[str, h5py.Dataset]:
@@ -167,14 +165,14 @@ def _maps(path: Path, names: list[str], name: str | None) -> xr.Dataset:
             raise InputError(
                 f"it has no stored maps {name!r}. It has {', '.join(map(repr, names))}."
             )
-        maps = {}
-        for group, dataset in stored(chosen).items():
-            if math.prod(dataset.shape[2:]) == pixels(chosen):
-                image = _image(path, dataset, "component" if group == "unmixed" else None)
-                maps[_MAPS[group]] = lazy_image(image, [path], dataset.name)
-        result = xr.Dataset(maps, attrs={"source": str(path), "dataset": chosen})
-        if "abundance" in maps:
+        images = {
+            _MAPS[group]: _image(path, dataset, "component" if group == "unmixed" else None)
+            for group, dataset in stored(chosen).items()
+            if math.prod(dataset.shape[2:]) == pixels(chosen)
+        }
+        coords = {}
+        if "abundance" in images:
             components = [text(one) for one in np.ravel(file["unmixed"][chosen].attrs["SPECTRA"])]
-            absorbers = ("component", [absorber_named(one) for one in components])
-            result = result.assign_coords(component=components, absorber=absorbers)
-    return result
+            coords["component"] = Field(("component",), components)
+            coords["absorber"] = Field(("component",), list(map(absorber_named, components)))
+    return Maps(images, {"source": str(path), "dataset": chosen}, coords)

@@ -10,8 +10,8 @@ import numpy as np
 from pa_unmix.errors import InputError
 from pa_unmix.io.axes import without_single_axes
 from pa_unmix.io.labels import wavelengths_in
+from pa_unmix.io.opening import opened
 from pa_unmix.io.paths import format_of, natural_order, one_or_all, visible_files
-from pa_unmix.io.reading import choose, opened
 from pa_unmix.io.scan import Image, Scan, with_unnamed
 from pa_unmix.io.sources import Stacked, Taken, Transposed
 from pa_unmix.stack import DIMS
@@ -59,7 +59,7 @@ def _in_folder(folder: Path) -> list[Path]:
 
 def _one(file: Path) -> Image:
     with opened(file) as scan:
-        image = without_single_axes(scan.images[choose(scan, None)]())
+        image = without_single_axes(scan.images[scan.choose(None)]())
         if image.sizes.get("wavelength", 1) > 1:
             raise InputError(f"it is a scan with bands of its own. {one_or_all(file.parent)}")
     return replace(image, dims=("y", "x")) if image.dims == ("axis_0", "axis_1") else image

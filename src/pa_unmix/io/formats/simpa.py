@@ -5,13 +5,11 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import xarray as xr
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.formats.hdf5 import hdf5_source
-from pa_unmix.io.lazy import lazy_image
-from pa_unmix.io.scan import HOW_TO_RECONSTRUCT, Image, Scan, positions
-from pa_unmix.io.sources import Source, Stacked, Transposed
+from pa_unmix.io.scan import HOW_TO_RECONSTRUCT, Image, Maps, Scan, positions
+from pa_unmix.io.sources import Blanked, Source, Stacked, Taken, Transposed
 
 _STACKS = {
     "reconstruction": "simulations/reconstructed_data",
@@ -81,23 +79,22 @@ def _grid(
     return {dim: positions(size, step, corner["xzy".index(dim)]) for dim, size in sizes.items()}
 
 
-def _truth(path: Path, default: str | None, name: str | None) -> xr.Dataset:
+def _truth(path: Path, default: str | None, name: str | None) -> Maps:
     """The true sO2: in the imaged plane beside a 2-D reconstruction, and otherwise whole."""
     name = name or default
     if name and name not in _STACKS:
         raise InputError(f"it has no dataset {name!r}. It may have {', '.join(_STACKS)}.")
-    maps = {}
     with h5py.File(path) as file:
-        for key, ours in (("oxy", "so2"), ("bvf", "blood_fraction")):
-            if key in file[_PROPERTIES]:
-                source = _upright(path, file[_PROPERTIES][key])
-                grid = _grid(file, source.shape)
-                maps[ours] = lazy_image(Image(source, tuple(grid), grid), [path], key)
-        planes = [one.ndim == 2 for one in file.get(_STACKS["reconstruction"], {}).values()]
-        plane = _corner(file, of_detector=True)[1]
-    truth = xr.Dataset(maps, attrs={"source": str(path)})
-    if "blood_fraction" in truth:
-        truth["so2"] = truth["so2"].where(truth["blood_fraction"] > 0)
-    if name == "reconstruction" and any(planes) and "z" in truth.indexes:
-        truth = truth.sel(z=plane, method="nearest", drop=True)
-    return truth
+        stored = file[_PROPERTIES]
+        sources = {"so2": _upright(path, stored["oxy"])}
+        if "bvf" in stored:
+            blood = _upright(path, stored["bvf"])
+            sources = {"so2": Blanked(sources["so2"], blood), "blood_fraction": blood}
+        grid = _grid(file, sources["so2"].shape)
+        flat = any(one.ndim == 2 for one in file.get(_STACKS["reconstruction"], {}).values())
+        if name == "reconstruction" and flat and (slices := grid.get("z")) is not None:
+            imaged = np.abs(slices - _corner(file, of_detector=True)[1]).argmin()
+            sources = {key: Taken(source, [imaged]) for key, source in sources.items()}
+            grid["z"] = None
+    images = {key: Image(source, tuple(grid), grid) for key, source in sources.items()}
+    return Maps(images, {"source": str(path)})

@@ -176,7 +176,7 @@ def _source(path: Path, file: tifffile.TiffFile, series: Any, files: dict[Path, 
     else:
         source = Pages(pages, inner, series.dtype)
     if outer == 0:
-        return Transposed(source, range(1, len(source.shape)))
+        return Transposed(source, range(1, source.ndim))
     return Taken(source, np.arange(len(pages)).reshape(series.shape[:outer]))
 
 

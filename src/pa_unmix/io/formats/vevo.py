@@ -8,18 +8,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from io import FileIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.labels import plausible
-from pa_unmix.io.lazy import lazy_array, lazy_image
 from pa_unmix.io.markup import parse_xml
 from pa_unmix.io.paths import VEVO_ENDING, beside, naming
-from pa_unmix.io.scan import Image, Scan, positions
-from pa_unmix.io.sources import Scaled, Source, Strided, Taken
+from pa_unmix.io.scan import Field, Image, Maps, Scan, positions
+from pa_unmix.io.sources import Blanked, Scaled, Source, Strided, Taken
 from pa_unmix.io.sweeps import group_by_band, nearest, times
 from pa_unmix.stack import list_bands
 
@@ -142,17 +140,17 @@ class _Binary:
 
 
 class _Energies(Source):
-    """Each frame's pulse energy, as an image of one pixel."""
+    """Each frame's pulse energy."""
 
     def __init__(self, binary: _Binary) -> None:
-        super().__init__((binary.count, 1, 1), float)
+        super().__init__([binary.count], float)
         self.binary = binary
 
     def fill(self, out: np.ndarray, start: Sequence[int]) -> None:
         headers = self.binary.headers(range(start[0], start[0] + len(out)))
         quadrants = headers["quadrants"]  # those that were not acquired are 0
         mean = quadrants.sum(1) / np.maximum(np.count_nonzero(quadrants, axis=1), 1)
-        out[:, 0, 0] = mean / 65535 * np.nan_to_num(headers["energy_scale"])
+        out[:] = mean / 65535 * np.nan_to_num(headers["energy_scale"])
 
 
 def open_scan(path: Path) -> Scan:
@@ -255,12 +253,8 @@ def _spectral(binary: _Binary, parameters: _Parameters, given: np.ndarray | None
     extra = {}
     if binary.version >= _FIRST_WITH_WAVELENGTHS and sweeps.starts["quadrants"].any():
         source = Taken(_Energies(binary), sweeps.frames)
-        energy: Any
-        if binary.count > _FEW_FRAMES:
-            energy = lazy_array(source, [binary.path], "energy", chunk_bytes=8 * _FEW_FRAMES)
-        else:
-            energy = source.load()
-        extra["pulse_energy"] = xr.Variable(("wavelength", dim), energy[..., 0, 0])
+        energy = source if binary.count > _FEW_FRAMES else source.load()
+        extra["pulse_energy"] = Field(("wavelength", dim), energy)
     spare = binary.count - sweeps.frames.size
     return Image(
         Taken(binary.images(), sweeps.frames),
@@ -272,18 +266,14 @@ def _spectral(binary: _Binary, parameters: _Parameters, given: np.ndarray | None
     )
 
 
-def _oxy_hemo(binary: _Binary, parameters: _Parameters) -> xr.Dataset:
+def _oxy_hemo(binary: _Binary, parameters: _Parameters) -> Maps:
     dim, places = _frame_axis(binary, parameters, _sweeps(binary, parameters, None))
-
-    def plane(which: int, slope: float) -> xr.DataArray:
-        source = Scaled(binary.images(which), slope)
-        image = Image(source, (dim, "y", "x"), {dim: places, **binary.grid})
-        return lazy_image(image, [binary.path, parameters.path], which)
-
-    so2, thb = plane(0, 1 / 65535), plane(1, 1.0)
+    so2, thb = binary.images(0), binary.images(1)
     # Where both are 0 the scanner found no blood, and that is not a saturation of 0.
-    maps = {"so2": so2.where((so2 > 0) | (thb > 0)), "thb": thb}
-    return xr.Dataset(maps, attrs={"source": str(binary.path)})
+    sources = {"so2": Blanked(Scaled(so2, 1 / 65535), so2, thb), "thb": Scaled(thb, 1.0)}
+    coords = {dim: places, **binary.grid}
+    images = {name: Image(source, (dim, "y", "x"), coords) for name, source in sources.items()}
+    return Maps(images, {"source": str(binary.path)})
 
 
 def _ultrasound(

@@ -1,1 +1,1 @@
-"""One module for each format of results. Each has ``save(plan, path, alongside)``."""
+"""A module with ``save(plan, path, alongside)`` for each format, and what they share."""

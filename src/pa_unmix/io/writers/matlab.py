@@ -15,8 +15,9 @@ from scipy.io import savemat
 
 from pa_unmix.io.formats.hdf5 import source_at
 from pa_unmix.io.formats.matlab import HEADER_BYTES, NUMERIC
-from pa_unmix.io.stored import GRID, KEY, Picture, Plan
-from pa_unmix.io.streaming import Place, Sink, stream, write_in_place
+from pa_unmix.io.stored import GRID, KEY
+from pa_unmix.io.writers.plan import Picture, Plan
+from pa_unmix.io.writers.streaming import Place, Sink, stream, write_in_place
 
 LARGEST_V5_BYTES = 128 * 2**20
 _CLASSES = {np.dtype(code): name for name, code in NUMERIC.items()}

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from pa_unmix.io.stored import Plan
-from pa_unmix.io.streaming import Place, stream, write_in_place
+from pa_unmix.io.writers.plan import Plan
+from pa_unmix.io.writers.streaming import Place, stream, write_in_place
 
 
 def save(plan: Plan, path: Path, alongside: Sequence[Any]) -> tuple[Any, ...]:

@@ -12,8 +12,9 @@ import zarr
 from numcodecs import Blosc
 from zarr.codecs import BloscCodec
 
-from pa_unmix.io.stored import KEY, Plan
-from pa_unmix.io.streaming import block_frames, stream
+from pa_unmix.io.stored import KEY
+from pa_unmix.io.writers.plan import Plan
+from pa_unmix.io.writers.streaming import block_frames, stream
 
 _COMPRESSOR = Blosc("lz4", clevel=1, shuffle=Blosc.NOSHUFFLE)
 _COLOURS = ("FF0000", "0080FF", "00FF00", "FF00FF", "FFFF00", "00FFFF")

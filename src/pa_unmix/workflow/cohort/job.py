@@ -87,7 +87,7 @@ class Job(NamedTuple):
         return digest
 
 
-def _cautions(measured: Measured, saturation: list[Any]) -> list[str]:
+def _cautions(measured: Measured, saturation: tuple[Any, ...]) -> list[str]:
     cautions = []
     if saturation and (share := saturation[0] / max(saturation[1], 1)) > _SATURATED_SHARE:
         cautions.append(

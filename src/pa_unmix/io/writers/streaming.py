@@ -16,7 +16,7 @@ from dask.core import flatten
 
 from pa_unmix.frames import BLOCK_BYTES, in_threads
 from pa_unmix.io.lazy import frames_per_chunk
-from pa_unmix.io.stored import Plan
+from pa_unmix.io.writers.plan import Plan
 from pa_unmix.progress import chosen_scheduler, compute, report
 
 LABEL = "Writing"
