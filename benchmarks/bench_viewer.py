@@ -1,15 +1,23 @@
-"""How soon new maps are on screen in a real viewer. It needs a display, or ``xvfb-run -a``."""
+"""How long the dock keeps its user waiting. It needs a display, or ``xvfb-run -a``.
+
+`rows` has the targets, and `table` each action on each kind of scan.
+"""
 
 import itertools
 import os
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import dask.array as da
 import numpy as np
-from timing import Row, best_times, show, within
+from scans import CUBES, PIXEL_MM, cube, wavelengths
+from timing import Row, best_times, duration, show, within
 
 from pa_unmix.simulate.tumour import tumour
 
@@ -29,15 +37,55 @@ def lazy_series(folder: Path) -> tuple[da.Array, list[float]]:
     return series, stack["wavelength"].values.tolist()
 
 
-def rows() -> Iterator[Row]:
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder, which also holds napari's settings so that the user's are left alone."""
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NAPARI_CONFIG"] = str(Path(folder, "settings.yaml"))
-        yield from _rows(Path(folder))
+        yield Path(folder)
+
+
+def drawn(viewer, session) -> None:
+    """Wait for the work that the user waits for, and for its picture."""
+    from qtpy.QtWidgets import QApplication
+
+    quiet = 0
+    while quiet < 4:  # the canvas, the dock and its plot are painted in turn
+        QApplication.processEvents()
+        quiet = 0 if session.runner.shown else quiet + 1
+        time.sleep(0 if quiet else 0.001)
+    viewer.window._qt_viewer.canvas._scene_canvas.context.finish()
+
+
+def rows() -> Iterator[Row]:
+    with scratch() as folder:
+        yield from _start_up(folder)
+        yield from _rows(folder)
+
+
+def _start_up(folder: Path) -> Iterator[Row]:
+    """Whole processes, which end when the window first answers."""
+    np.save(folder / "scan.npy", tumour()["stack"].values)
+    ending = (
+        "import os, napari\n"
+        "def end():\n"
+        "    from qtpy.QtWidgets import QApplication\n"
+        "    QApplication.processEvents(); os._exit(0)\n"
+        "napari.run = end\n"
+    )
+    ours = "from pa_unmix.cli import app; app(['view', 'scan.npy', '--wavelengths', '680:960:20'])"
+    plain = "napari.Viewer().open('scan.npy'); end()"
+
+    def start(code: str) -> Callable[[], object]:
+        return lambda: subprocess.run([sys.executable, "-c", ending + code], cwd=folder, check=True)
+
+    times = best_times(start(ours), start(plain), rounds=1)
+    yield within("`pa-unmix view` to a window that answers", *times, "napari alone", 2)
 
 
 def _rows(folder: Path) -> Iterator[Row]:
     import napari
-    from qtpy.QtWidgets import QApplication, QWidget
+    from qtpy.QtWidgets import QWidget
 
     ours, plain = napari.Viewer(), napari.Viewer()
     for viewer in (ours, plain):
@@ -45,18 +93,10 @@ def _rows(folder: Path) -> Iterator[Row]:
     dock = ours.window.add_plugin_dock_widget(PLUGIN, "Workbench")[1]
     session = dock.session
 
-    def drawn(viewer: napari.Viewer) -> None:
-        while session.runner.busy:
-            time.sleep(0.001)
-            QApplication.processEvents()
-        for _ in range(4):  # the canvas, the dock and its plot are painted in turn
-            QApplication.processEvents()
-        viewer.window._qt_viewer.canvas._scene_canvas.context.finish()
-
     series, bands = lazy_series(folder)
     ours.add_image(series, metadata={"wavelengths": bands}, contrast_limits=(0, 0.5))
     dock.toolbar.main.native.click()
-    drawn(ours)
+    drawn(ours, session)
     shown = [layer.name for layer in ours.layers if layer.visible]
     yield Row(
         "an opened scan to sO2 on anatomy",
@@ -83,20 +123,20 @@ def _rows(folder: Path) -> Iterator[Row]:
 
     def our_step() -> None:
         session.scan.go_to(t=next(times))
-        drawn(ours)
+        drawn(ours, session)
 
     def plain_step() -> None:
         plain.dims.set_current_step(0, next(times))
-        drawn(plain)
+        drawn(plain, session)
 
     def our_change() -> None:
         session.edit("spectra", library=next(libraries))
-        drawn(ours)
+        drawn(ours, session)
 
     def plain_change() -> None:
         for layer in plain.layers[1:]:
             layer.data = layer.data[::-1]
-        drawn(plain)
+        drawn(plain, session)
 
     for view, every in (("sO2 shown", False), ("all 5 maps shown", True)):
         for own, other in zip(ours.layers[1:], plain.layers[1:], strict=True):
@@ -111,5 +151,84 @@ def _rows(folder: Path) -> Iterator[Row]:
     plain.close()
 
 
+def actions(viewer, dock, values, folder: Path) -> dict[str, Callable[[], object]]:
+    """What a user does with a scan, in order. Each is timed until its result is on screen."""
+    session, side = dock.session, values.shape[-1]
+    place = {"scale": (1, 1, PIXEL_MM, PIXEL_MM), "units": ("pixel", "pixel", "mm", "mm")}
+    square = side * np.array([[0.4, 0.4], [0.4, 0.6], [0.6, 0.6], [0.6, 0.4]])
+
+    def add() -> None:
+        axes = "t", "wavelength", "y", "x"
+        bands = {"wavelengths": wavelengths(values.shape[1])}
+        viewer.add_image(values, axis_labels=axes, metadata=bands, **place)
+
+    def pick() -> None:
+        dock.step("Spectra")
+        points = [[0, side / 2, side * across] for across in (0.3, 0.7)]
+        session.updater.drawings.pick_layer("picks/points").add(points)
+
+    def extract() -> None:
+        session.set_recipe(session.recipe.replace(spectra={}))
+        session.scan.remove("picks/points")
+        dock.step("Spectra").extraction.find.native.click()
+
+    def inspect() -> None:
+        dock.step("Inspect").inspect([PIXEL_MM * side / 2] * 2)
+
+    def measure() -> None:
+        viewer.add_shapes([square], shape_type="polygon", **session.scan.placement(2))
+        dock.step("Regions").measure.native.click()
+
+    def change(step: str, **sections) -> Callable[[], None]:
+        def act() -> None:
+            dock.step(step)
+            session.set_recipe(session.first_recipe.replace(**sections))
+
+        return act
+
+    return {
+        "Open": add,
+        "Unmix": dock.toolbar.main.native.click,
+        "Time step": lambda: session.scan.go_to(t=len(values) // 3),
+        "Inspect": inspect,
+        "Regions": measure,
+        "Save maps": lambda: dock.step("Recipe").save_maps(folder / "maps.ome.zarr"),
+        "Mask": change("Mask", mask={"method": "otsu"}),
+        "Fluence": change("Fluence", fluence={"model": "exponential"}),
+        "FCLS": change("Unmix", unmix={"method": "fcls"}),
+        "NNLS": change("Unmix"),
+        "Pick": pick,
+        "Extract": extract,
+    }
+
+
+def table(names: list[str]) -> Iterator[str]:
+    """The lines of a Markdown table: one run of each action, after one on a small scan."""
+    with scratch() as folder:
+        import napari
+
+        viewer = napari.Viewer()
+        viewer.window.resize(1366, 768)
+        dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Workbench")[1]
+        for name in [None, *names]:
+            values, times = CUBES[name]() if name else cube(3, 15, 64), {}
+            for title, act in actions(viewer, dock, values, folder).items():
+                start = time.perf_counter()
+                act()
+                drawn(viewer, dock.session)
+                times[title] = duration(time.perf_counter() - start)
+                assert not dock.session.is_error, (name, title, dock.session.status)
+            viewer.layers.clear()
+            shutil.rmtree(folder / "maps.ome.zarr")
+            yield "| " + " | ".join([name, *times.values()] if name else ["Scan", *times]) + " |"
+            if not name:
+                yield "|---" * (len(times) + 1) + "|"
+        viewer.close()
+
+
 if __name__ == "__main__":
-    show(rows())
+    if len(sys.argv) < 2:  # or else the names of some scans
+        show(rows())
+        print()
+    for line in table(sys.argv[1:] or list(CUBES)):
+        print(line, flush=True)

@@ -43,7 +43,7 @@ def viewer(window, qtbot):
     window.dims.ndisplay = 2
     window.layers.clear()
     qtbot.waitUntil(lambda: not session.runner.busy, timeout=120_000)
-    session.first_recipe, session.live = Recipe(), True
+    session.first_recipe, session.live, session.fit_afresh = Recipe(), True, False
     for record in notification_manager.records:
         if hasattr(record, "exception"):
             raise record.exception

@@ -128,6 +128,25 @@ def test_reads_do_not_grow_with_the_stack(viewer, dock, settle, click):
     assert counts[0] == counts[1] <= 10
 
 
+def test_fcls_reads_the_stack_for_its_scale_only_when_that_can_change(viewer, dock, settle, click):
+    series, session = Series(40), dock.session
+    add(viewer, series.data)
+    session.edit("unmix", method="fcls")
+    click(dock.toolbar.main)
+    scale = session.scan.result.plan.recipe.unmix.scale
+    series.reads.clear()
+    for method in ("nnls", "fcls"):
+        session.edit("unmix", method=method)
+        settle()
+    session.edit("spectra", library=["Hb", "HbO2"])
+    settle()
+    assert len(set(series.reads)) == 1
+    assert session.scan.result.plan.recipe.unmix.scale == scale
+    session.edit(bands=[700, 850])
+    settle()
+    assert len(set(series.reads)) == 40
+
+
 def test_an_empty_frame_is_transparent_and_contrast_is_steady(viewer, dock, click):
     add(viewer, np.stack([blood(0.3), 0 * blood(0), 5 * blood(0.9)], axis=1))
     click(dock.toolbar.main)

@@ -95,6 +95,7 @@ def test_one_click_on_the_mouse(viewer, dock, click, data):
     maps = pu.unmix(pu.read(data / "mouse/mouse.hdf5"))
     np.testing.assert_array_equal(viewer.layers["sO2 (linear)"].data, maps["so2"])
     assert viewer.layers["regions"].nshapes == len(io.read_outlines(data / "mouse/mouse.hdf5")) > 0
+    assert viewer.layers["regions"].features["name"].is_unique
     assert viewer.layers["sO2 (stored)"].data.shape == (111, 111)
 
 

@@ -375,3 +375,26 @@ def test_saved_maps_hold_every_frame(viewer, dock, settle, click, tmp_path):
     np.testing.assert_array_equal(
         pu.read_maps(tmp_path / "maps.ome.tif")["so2"], viewer.layers[SO2].data
     )
+
+
+def test_axes_that_the_file_names_only_partly_or_wrongly_are_replayed(
+    viewer, dock, settle, click, enter, simulated, tmp_path
+):
+    series = np.stack([simulated["stack"].values] * 3)
+    tifffile.imwrite(tmp_path / "scan.tif", series, imagej=True, metadata={"axes": "TCYX"})
+    viewer.open(tmp_path / "scan.tif", plugin=PLUGIN)
+    step = dock.step("Stack")
+    enter(step.wavelengths, TYPED)
+    next(box for box in step.axes if box.value == "t").value = "z"
+    click(dock.toolbar.main)
+    assert replayed(dock, settle, tmp_path)["so2"].dims == ("z", "y", "x")
+    viewer.layers.clear()
+    viewer.open(tmp_path / "scan.tif", plugin=PLUGIN)
+    assert dock.session.scan.stack.dims == ("wavelength", "z", "y", "x")
+
+
+def test_a_bare_list_of_optics_is_refused_for_unsorted_bands(dock, enter, stack):
+    enter(dock.step("Stack").wavelengths, "900 850 800 750 730 700")
+    enter(dock.step("Fluence").optics["musp"], "1 2 3 4 5 6")
+    assert "pairs" in dock.session.status
+    assert dock.session.recipe.fluence == pu.Recipe().fluence

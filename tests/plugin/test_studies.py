@@ -172,3 +172,40 @@ def test_a_volume_keeps_its_painted_regions(
     click(step.measure)
     [row] = step.measured.table.itertuples()
     assert (row.region, row.volume_mm3) == ("tumour", pytest.approx(400 * 0.5 / 36))
+
+
+def test_work_that_starts_just_after_a_pick_uses_it(
+    viewer, session, dock, open_file, challenge, click, settle, tmp_path
+):
+    open_file(challenge["stack"])
+    dock.toolbar.live.value = False
+    regions, batch = dock.step("Regions"), dock.step("Batch")
+    viewer.add_shapes([SQUARE], shape_type="polygon", **session.scan.placement(2))
+    batch.out.value = tmp_path / "out"
+    points = session.updater.drawings.pick_layer("picks/points")
+    settle()
+
+    points.add([[0, 24, 42], [0, 40, 20]])  # and no time for their spectra to arrive
+    batch.start.native.click()
+    settle()
+    used = pu.Recipe.load(tmp_path / "out/scan/recipe.toml").spectra
+    assert [own.name for own in used.frozen] == ["pick 1", "pick 2"]
+    assert used.frozen == session.recipe.spectra.frozen
+
+    points.add([0, 20, 10])
+    regions.measure.native.click()
+    settle()
+    assert "pick 3" in regions.measured.table
+
+
+def test_batch_uses_what_was_typed_over_the_file(
+    dock, open_file, simulated, click, enter, tmp_path
+):
+    open_file(simulated["stack"])
+    enter(dock.step("Stack").wavelengths, "710:910:40")
+    click(dock.toolbar.main)
+    step = dock.step("Batch")
+    step.out.value = tmp_path / "out"
+    click(step.start)
+    written = pu.read_maps(tmp_path / "out/scan/maps.ome.zarr")
+    np.testing.assert_array_equal(written["so2"], dock.session.scan.result.maps["so2"])

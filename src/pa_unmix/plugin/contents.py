@@ -15,6 +15,7 @@ from pa_unmix.plugin.styles import ABUNDANCE, SO2, pictures_of, shown_maps
 from pa_unmix.plugin.tags import KEY, REGIONS, STACK, ULTRASOUND, Tag
 from pa_unmix.stack import spacing
 from pa_unmix.workflow.recipe import Recipe
+from pa_unmix.workflow.regions.areas import numbered
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -28,7 +29,7 @@ def file_layers(files: Sequence[Path], dataset: str | None = None) -> list[Layer
         image = io.read_image(files, dataset=dataset)
         outlines = io.read_outlines(files, dataset=dataset) if held.has_outlines else []
         layers = scan_layers(Tag(scan, STACK, image=image, files=tuple(files)), name, ultrasound)
-        layers += _outline_layers(outlines, image, scan) if outlines else []
+        layers += [_outline_layer(outlines, image, scan)] if outlines else []
     elif ultrasound is not None:
         layers = [_ultrasound_layer(ultrasound, scan)]
     if held.has_maps:
@@ -91,17 +92,31 @@ def outline_style(names: Sequence[str], like: xr.DataArray) -> dict[str, Any]:
     }
 
 
-def _outline_layers(outlines: Sequence[Outline], image: xr.DataArray, scan: str) -> list[LayerData]:
-    sliced = "z" in image.dims and any(outline.z is not None for outline in outlines)
+def line_style(colour: str, like: xr.DataArray) -> dict[str, Any]:
+    """Thin and empty shapes in the image's plane, without labels."""
+    labels = {"features": None, "text": None}
+    return outline_style([], like) | labels | {"edge_color": colour, "ndim": 2}
+
+
+def outline_shapes(
+    outlines: Sequence[Outline], image: xr.DataArray
+) -> tuple[list[np.ndarray], dict[str, Any]]:
+    """A Shapes layer's data and style. The names are those that the region table will have."""
+    slices = image.sizes.get("z")
     names, shapes = [], []
-    for outline in outlines:
+    for outline in numbered(outlines):
         corners = to_pixels(outline.vertices, image)
-        slices = range(image.sizes["z"]) if sliced and outline.z is None else [outline.z or 0]
-        names += [outline.name] * len(slices)
-        shapes += [np.insert(corners, 0, z, axis=1) if sliced else corners for z in slices]
-    style = outline_style(names, image) | placement(image, "zyx" if sliced else "yx")
-    style |= {"name": "regions", "shape_type": "polygon", "metadata": {KEY: Tag(scan, REGIONS)}}
-    return [(shapes, style, "shapes")]
+        for z in range(slices or 1) if outline.z is None else [outline.z]:
+            names.append(outline.name)
+            shapes.append(np.insert(corners, 0, z, axis=1) if slices else corners)
+    kind = {"ndim": 3 if slices else 2, "shape_type": "polygon"}
+    return shapes, outline_style(names, image) | kind
+
+
+def _outline_layer(outlines: Sequence[Outline], image: xr.DataArray, scan: str) -> LayerData:
+    shapes, style = outline_shapes(outlines, image)
+    style |= placement(image, "zyx"[-style["ndim"] :])
+    return shapes, style | {"name": "regions", "metadata": {KEY: Tag(scan, REGIONS)}}, "shapes"
 
 
 def _map_layers(maps: xr.Dataset, scan: str, *, visible: bool) -> list[LayerData]:

@@ -9,14 +9,14 @@ from qtpy.QtCore import QTimer
 
 from pa_unmix.outline import from_pixels, to_pixels
 from pa_unmix.plugin import picks
-from pa_unmix.plugin.contents import outline_style
+from pa_unmix.plugin.contents import line_style
 from pa_unmix.plugin.geometry import corners_of, is_area, labels_of
 from pa_unmix.plugin.scan import OpenScan
 
 PAINTED, SURFACE, CROP = "painted mask", "skin line", "crop"
 _NOTES = {SURFACE: "surface", CROP: "crop"}
 _SMALL_LABELS = 2**24
-_COLOURS = {SURFACE: "#ffd60a", CROP: "#19c9a7"}
+COLOURS = {SURFACE: "#ffd60a", CROP: "#19c9a7"}
 
 
 class Drawings:
@@ -50,8 +50,7 @@ class Drawings:
         """The layer of the skin line or the crop. Its last shape counts."""
         if (layer := self.scan.find(role)) is not None:
             return layer
-        style = outline_style([], self.scan.stack) | {"edge_color": _COLOURS[role], "ndim": 2}
-        style |= {"features": None, "text": None}
+        style = line_style(COLOURS[role], self.scan.stack)
         layer = self.scan.add(role, Shapes, None, name=role, **style)
         if points is not None:
             corners = to_pixels(points, self.scan.stack)

@@ -1,6 +1,7 @@
 """All that a background job needs of a scan. It holds no layer, so layers may change meanwhile."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import xarray as xr
 
@@ -13,6 +14,8 @@ from pa_unmix.workflow.notes import Notes
 from pa_unmix.workflow.plan import Plan, make_plan, scan_mask
 from pa_unmix.workflow.recipe import Recipe
 
+Value = TypeVar("Value")
+
 
 class Inputs(NamedTuple):
     """``frame`` is the one on screen. ``memory`` lasts until the stack or its drawings change."""
@@ -23,26 +26,23 @@ class Inputs(NamedTuple):
     notes: Notes
     frame: Frame
     in_3d: bool
-    memory: dict[Any, Any]
+    memory: dict[str, tuple[Any, Any]]
+
+    def remembered(self, name: str, state: Any, make: Callable[[], Value]) -> Value:
+        """What ``make`` last gave under this name, if that was in an equal ``state``."""
+        if (known := self.memory.get(name)) is None or known[0] != state:
+            known = self.memory[name] = state, make()
+        return known[1]
 
     def bands(self) -> xr.DataArray:
         """The chosen bands: in memory if they are one frame, and otherwise lazy."""
-        key = "bands", self.recipe.bands
-        if (known := self.memory.get(key)) is None:
-            stack = self.stack
-            if stack.chunks is None and frame_count(stack) > 1:
-                frames = (-1, *[1] * (stack.ndim - 3), -1, -1)
-                stack = stack.copy(deep=False, data=lazy_view(stack.data, frames))
-            chosen = select_bands(stack, self.recipe.bands)
-            known = by_frames(chosen) if frame_count(chosen) > 1 else compute("Reading", chosen)[0]
-            self._remember(key, known)
-        return known
+        return self.remembered("bands", self.recipe.bands, self._read_bands)
 
     def mask(self) -> xr.DataArray | None:
-        key = "mask", self.recipe.bands, self.recipe.mask
-        if (known := self.memory.get(key)) is None:
-            self._remember(key, known := scan_mask(self.bands(), self.recipe, self.notes))
-        return known
+        state = self.recipe.bands, self.recipe.mask
+        return self.remembered(
+            "mask", state, lambda: scan_mask(self.bands(), self.recipe, self.notes)
+        )
 
     def definite_mask(self) -> xr.DataArray:
         """For functions that take no mask to mean the default one."""
@@ -57,19 +57,28 @@ class Inputs(NamedTuple):
         return corrected_stack(self.bands(), self.recipe.fluence, **self.lighting())
 
     def plan(self) -> Plan:
-        return make_plan(
-            self.bands(),
-            self.recipe,
-            notes=self.notes,
-            mask=self.mask(),
-            ultrasound=self.ultrasound,
-        )
+        """FCLS finds its scale in the whole stack, so that is kept for as long as it holds."""
+        recipe, spectra = self.recipe, self.recipe.spectra
+        if recipe.unmix.method != "fcls" or recipe.unmix.scale != "auto" or spectra.extract:
+            return self._plan(recipe)
+        own = {(f.wavelengths, f.values, f.absorber, f.unit) for f in spectra.frozen}
+        signal = recipe.bands, recipe.mask, recipe.fluence
+        state = signal, own, set(spectra.library_names), spectra.tables, recipe.unmix.shadow
+        scale = self.remembered("scale", state, lambda: self._plan(recipe).recipe.unmix.scale)
+        return self._plan(recipe.replace(unmix=recipe.unmix.replace(scale=scale)))
 
     def frames(self) -> list[Frame]:
         """The first and the last frame, and that on screen. Contrast limits come from these."""
         return [{}, {dim: self.stack.sizes[dim] - 1 for dim in self.frame}, self.frame]
 
-    def _remember(self, key: tuple[Any, ...], value: Any) -> None:
-        for old in [old for old in list(self.memory) if old[0] == key[0]]:
-            self.memory.pop(old, None)
-        self.memory[key] = value
+    def _plan(self, recipe: Recipe) -> Plan:
+        stack, mask = self.bands(), self.mask()
+        return make_plan(stack, recipe, notes=self.notes, mask=mask, ultrasound=self.ultrasound)
+
+    def _read_bands(self) -> xr.DataArray:
+        stack = self.stack
+        if stack.chunks is None and frame_count(stack) > 1:
+            frames = (-1, *[1] * (stack.ndim - 3), -1, -1)
+            stack = stack.copy(deep=False, data=lazy_view(stack.data, frames))
+        chosen = select_bands(stack, self.recipe.bands)
+        return by_frames(chosen) if frame_count(chosen) > 1 else compute("Reading", chosen)[0]

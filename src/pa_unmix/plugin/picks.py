@@ -69,24 +69,31 @@ def read_picks(scan: OpenScan, reserved: Collection[str]) -> tuple[list[Pick], i
     return picks, missed
 
 
-def with_picks(inputs: Inputs, picks: Sequence[Pick]) -> SpectraSettings:
-    """The recipe's spectra, with those of the picks measured afresh."""
-    settings, stack = inputs.recipe.spectra, inputs.corrected()
+def with_picks(inputs: Inputs, picks: Sequence[Pick]) -> Inputs:
+    """With the picks' spectra, as they are now, in the recipe."""
+    recipe, places = inputs.recipe, [pick.corners for pick in picks]
+    state = places, recipe.bands, recipe.mask, recipe.fluence, recipe.unmix.method == "fcls"
+    measured = inputs.remembered("picks", state, lambda: _measure(inputs, picks))
+    known = {frozen.name: frozen for frozen in recipe.spectra.frozen}
+    for pick, new in zip(picks, measured, strict=True):
+        known[pick.name] = new.replace(name=pick.name, absorber=known.get(pick.name, new).absorber)
+    # Picks take the place of an extraction that has not yet run.
+    spectra = recipe.spectra.replace(frozen=tuple(known.values()), extract=None)
+    return inputs._replace(recipe=recipe.replace(spectra=spectra))
+
+
+def _measure(inputs: Inputs, picks: Sequence[Pick]) -> tuple[FrozenSpectrum, ...]:
+    stack = inputs.corrected()
     found = pick_regions(
         stack,
         [_region(pick, stack) for pick in picks],
         frame=[dict(zip(map(str, stack.dims[1:-2]), _frame(p), strict=True)) for p in picks],
-        names=[pick.name for pick in picks],
         mask=inputs.mask(),
     )
     if inputs.recipe.unmix.method == "fcls" and frame_count(stack) > 1:
         with contextlib.suppress(InputError):  # Unmix says why they cannot be unmixed
             found = cover(found, stack, mask=inputs.mask())  # or brighter frames would saturate
-    known = {frozen.name: frozen for frozen in settings.frozen}
-    for new in freeze_spectra(found, PICKED):
-        known[new.name] = new.replace(absorber=known.get(new.name, new).absorber)
-    # Picks take the place of an extraction that has not yet run.
-    return settings.replace(frozen=tuple(known.values()), extract=None)
+    return freeze_spectra(found, PICKED)
 
 
 def rename_pick(scan: OpenScan, old: str, new: str) -> None:

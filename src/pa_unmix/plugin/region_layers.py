@@ -1,7 +1,6 @@
 """A scan's regions as Shapes and Labels layers, and back."""
 
 import itertools
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,7 @@ import pandas as pd
 from napari.layers import Labels, Shapes
 
 from pa_unmix.errors import InputError
-from pa_unmix.outline import to_pixels
-from pa_unmix.plugin.contents import outline_style
+from pa_unmix.plugin.contents import outline_shapes
 from pa_unmix.plugin.geometry import labels_of, outlines_of
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.tags import REGIONS, tag_of
@@ -44,14 +42,7 @@ def regions_of(layer: Labels | Shapes, scan: OpenScan) -> dict[str, Any]:
 
 def add_outlines(scan: OpenScan, notes: Notes) -> Shapes:
     """A layer to draw on, which starts with the outlines in ``notes``."""
-    slices = scan.stack.sizes.get("z")
-    names, shapes = [], []
-    for outline in notes.outlines:
-        corners = to_pixels(outline.vertices, scan.stack)
-        for z in range(slices or 1) if outline.z is None else [outline.z]:
-            names.append(outline.name)
-            shapes.append(np.insert(corners, 0, z, axis=1) if slices else corners)
-    style = outline_style(names, scan.stack) | {"ndim": 3 if slices else 2, "shape_type": "polygon"}
+    shapes, style = outline_shapes(notes.outlines, scan.stack)
     layer = scan.add(DRAWN, Shapes, shapes or None, name=DRAWN, **style)
     layer.events.data.connect(_name_new_shape)
     return layer
@@ -62,12 +53,6 @@ def add_labels(scan: OpenScan, notes: Notes) -> Labels:
     names = {"index": list(notes.label_names), "name": list(notes.label_names.values())}
     style = {"features": names} if notes.label_names else {}
     return scan.add(PAINTED, Labels, notes.labels.values.astype(np.int32), name=PAINTED, **style)
-
-
-def save_notes(notes: Notes, path: Path) -> None:
-    if path.exists():
-        Notes.load(path)  # notes that this release cannot read must not be lost
-    notes.save(path)
 
 
 def rename(layer: Labels | Shapes, name: str) -> None:

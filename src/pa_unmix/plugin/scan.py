@@ -19,7 +19,7 @@ from pa_unmix.plugin.inputs import Inputs
 from pa_unmix.plugin.source import Source, pixel_size
 from pa_unmix.plugin.styles import Picture
 from pa_unmix.plugin.tags import KEY, REGIONS, STACK, ULTRASOUND, Tag, retag, tag_of
-from pa_unmix.stack import DIMS, spacing, with_pixel_size
+from pa_unmix.stack import spacing, with_pixel_size
 from pa_unmix.workflow.extraction import Extraction
 from pa_unmix.workflow.notes import Notes
 from pa_unmix.workflow.recipe import Recipe, StackSettings
@@ -42,7 +42,7 @@ class OpenScan:
         self.revision = 0  # of the stack and the drawings on it
         self.problem = ""
         self._stack: xr.DataArray | None = None
-        self._memory: dict[Any, Any] = {}
+        self._memory: dict[str, Any] = {}
         self.arranging = False  # true while we, and not the user, change the layer
         self.adopt(Source.of(layer))
 
@@ -138,13 +138,11 @@ class OpenScan:
         in_file = (
             self.source.files and self.pixel_mm and np.allclose(stated, self.pixel_mm, 1e-6, 0)
         )
-        # Axes that our reader has named are no longer in the file's order.
-        as_stored = not (self.source.files and set(image.dims) & set(DIMS))
         dataset = image.attrs.get("dataset") if self.source.files else None
         typed = self.wavelengths != self.source.wavelengths or not self.source.files
         return StackSettings(
             wavelengths=self.wavelengths if typed else None,
-            dims=self.axes if as_stored and self.path else None,
+            dims=self.source.naming(self.axes) if self.path else None,
             pixel_mm=None if in_file else self.pixel_mm,
             dataset=dataset
             if dataset and dataset != io.contents(self.source.files).default

@@ -31,7 +31,7 @@ class Session:
 
     changed = Signal()  # the scan, its settings, its result or the layers
     said = Signal()
-    about_to_run = Signal()  # widgets hand in what is typed but not yet entered
+    about_to_run = Signal()  # hand in what is typed or painted but not yet entered
 
     _sessions: ClassVar[weakref.WeakValueDictionary[int, "Session"]] = weakref.WeakValueDictionary()
 
@@ -46,7 +46,7 @@ class Session:
         self.viewer, self.runner = viewer, Runner()
         self.scan: OpenScan | None = None
         self.status, self.is_error = NO_SCAN, False
-        self.live = True
+        self.live, self.fit_afresh = True, False
         self.widgets: set[int] = set()  # the ids of our open docks
         self.first_recipe = Recipe()  # what a scan starts with
         self._updaters: dict[Image, Updater] = {}
@@ -135,9 +135,13 @@ class Session:
             self.scan.recipe = recipe
             self._updaters[self.scan.layer].update()
 
-    def unmix(self) -> None:
+    def hand_in(self) -> OpenScan:
+        """Like `require`, once all that is typed or painted counts. Call it before any work."""
         self.about_to_run.emit()
-        self.updater.drawings.check_mask()
+        return self.require()
+
+    def unmix(self) -> None:
+        self.hand_in()
         self.updater.update(asked=True)
 
     def run(
@@ -264,6 +268,7 @@ class Session:
     def _removed(self, layer: Any) -> None:
         if updater := self._updaters.pop(layer, None):
             self.runner.cancel(updater.scan.id)
+            self.about_to_run.disconnect(updater.drawings.check_mask)
             if updater.scan is self.scan:
                 self.viewer.canvas.overlays.text.visible = False
                 self.choose(next(reversed(self._updaters), None))

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -56,6 +56,11 @@ class Source(NamedTuple):
         known = self.image.indexes.get("wavelength", self.image.attrs.get("wavelengths"))
         return None if known is None else np.ravel(known).tolist()
 
+    @property
+    def in_stored_order(self) -> bool:
+        """Our reader may move the axes that it can name."""
+        return not (self.files and set(self.image.dims) & set(DIMS))
+
     def axes(self, bands: int) -> tuple[str, ...]:
         """The axes' names, as far as their lengths leave one reading, and otherwise empty.
 
@@ -76,6 +81,25 @@ class Source(NamedTuple):
         for at, dim in zip(free, sorted(spare, key=DIMS.index), strict=False):
             names[at] = dim
         return tuple(names)
+
+    def renamed(self, dims: Sequence[str] | Mapping[str, str]) -> tuple[str, ...]:
+        """The axes' names, given the ``dims`` of `pa_unmix.read`."""
+        own = list(map(str, self.image.dims))
+        if isinstance(dims, Mapping) and set(dims) <= set(own):
+            return tuple(dims.get(dim, dim if dim in DIMS else "") for dim in own)
+        if isinstance(dims, Sequence) and len(dims) == len(own) and self.in_stored_order:
+            return tuple(dims)
+        raise InputError(
+            f"The axes {', '.join(dims)} do not fit this scan, which has {', '.join(own)}. "
+            "Name them under Stack."
+        )
+
+    def naming(self, axes: Sequence[str]) -> tuple[str, ...] | dict[str, str] | None:
+        """The inverse of `renamed`, or ``None`` if the file says as much."""
+        if self.in_stored_order:
+            return tuple(axes)
+        pairs = dict(zip(map(str, self.image.dims), axes, strict=True))
+        return None if tuple(axes) == self.image.dims else pairs
 
     def stack(self, wavelengths: Sequence[float] | None, axes: Sequence[str]) -> xr.DataArray:
         """The stack, or an `InputError` that says what to enter."""

@@ -1,5 +1,6 @@
 """Keeping a scan's picked spectra and maps in step with its settings."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from qtpy.QtCore import QTimer
@@ -31,12 +32,18 @@ class Updater:
         self._started: Any = None  # and that the running job is for
         self._colours: dict[str, str] = {}
         self._restored = False
+        session.about_to_run.connect(self.drawings.check_mask)
         QTimer.singleShot(0, self._restore)  # napari may be in the middle of adding the layer
 
     @property
     def is_current(self) -> bool:
         """Whether the result is that of the present settings."""
         return self.scan.result is not None and self._unmixed == self._state()
+
+    def inputs_job(self) -> Callable[[], Inputs]:
+        """Work that gives the scan's inputs, with the picks that are still due as spectra."""
+        inputs, due = self.scan.inputs(), self._due_picks()
+        return lambda: picks.with_picks(inputs, due) if due else inputs
 
     def fill_in(self, settings: StackSettings, *, overrule: bool) -> None:
         """Describe the stack by ``settings``: wholly, or only where it says nothing itself."""
@@ -51,10 +58,12 @@ class Updater:
             scan.adopt(Source(io.read_image(source.files, dataset=settings.dataset), source.files))
         if settings.wavelengths and (overrule or scan.wavelengths is None):
             scan.wavelengths = list(settings.wavelengths)
-        unnamed = not scan.source.files or all("axis_" in str(d) for d in scan.source.image.dims)
-        fits = settings.dims and unnamed and len(settings.dims) == scan.source.image.ndim
-        if fits and (overrule or not scan.ready):
-            scan.chosen_axes = settings.dims
+        if settings.dims and (overrule or not scan.ready):
+            try:
+                scan.chosen_axes = scan.source.renamed(settings.dims)
+            except InputError:
+                if overrule:
+                    raise
         scan.describe()
         if settings.pixel_mm and scan.ready and (overrule or not scan.pixel_mm):
             scan.resize(settings.pixel_mm)
@@ -82,8 +91,7 @@ class Updater:
         self._recolour()
         live = session.live and session.widgets and scan.result and not self.is_current
         unmixing, state = bool(self._asked or live), self._state()
-        to_pick = list(self.drawings.picks) if self._picked != self._picking_state() else []
-        if not (unmixing or to_pick):
+        if not (unmixing or self._due_picks()):
             self._stop()
             if scan.result is not None and not self.is_current:
                 session.say("The settings have changed: click Unmix.")
@@ -91,11 +99,11 @@ class Updater:
                 self._say(scan.result.summary if scan.result else "Ready: click Unmix.")
         elif self._started != (state, unmixing):
             self._started = state, unmixing
-            inputs, first = scan.inputs(), self._asked or not scan.layers("result/")
+            picked, first = self.inputs_job(), self._asked or not scan.layers("result/")
             session.run(
                 "maps",
                 "Unmixing" if unmixing else "Picking",
-                lambda: _work(inputs, to_pick, unmixing, first),
+                lambda: _work(picked(), unmixing, first),
                 self._finish,
                 failed=self._fail,
                 scan=scan,
@@ -153,6 +161,9 @@ class Updater:
         self._colours = colours
         picks.mark(self.scan)
 
+    def _due_picks(self) -> list[picks.Pick]:
+        return list(self.drawings.picks) if self._picked != self._picking_state() else []
+
     def _picking_state(self) -> Any:
         recipe = self.scan.recipe
         settings = recipe.bands, recipe.mask, recipe.fluence, recipe.unmix.method == "fcls"
@@ -164,12 +175,9 @@ class Updater:
 
 
 def _work(
-    inputs: Inputs, to_pick: list[picks.Pick], unmixing: bool, first: bool
+    inputs: Inputs, unmixing: bool, first: bool
 ) -> tuple[SpectraSettings, Result | Exception | None]:
     """Picks that cannot be unmixed are still handed back, to be plotted."""
-    if to_pick:
-        spectra = picks.with_picks(inputs, to_pick)
-        inputs = inputs._replace(recipe=inputs.recipe.replace(spectra=spectra))
     try:
         result = make_result(inputs, first=first) if unmixing else None
     except InputError as error:

@@ -1,6 +1,5 @@
 """The Batch step: the present settings on a whole cohort."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,12 +12,9 @@ from qtpy.QtWidgets import QFileDialog, QListWidget
 
 from pa_unmix import io
 from pa_unmix.errors import InputError
-from pa_unmix.plugin.region_layers import save_notes
+from pa_unmix.plugin import replay
 from pa_unmix.plugin.widgets.controls import Entry, Fold, button, form, holding, note, row
 from pa_unmix.plugin.widgets.step import Step
-from pa_unmix.workflow.notes import Notes, notes_path
-from pa_unmix.workflow.recipe import Recipe
-from pa_unmix.workflow.unmix import make_maps
 
 if TYPE_CHECKING:
     from pa_unmix.workflow.cohort.batch import Outcome
@@ -51,9 +47,10 @@ class BatchStep(Step):
         self.out = FileEdit(
             FileDialogMode.EXISTING_DIRECTORY, label="Results", tooltip="The folder for all results"
         )
-        for picker in (self.sheet, self.out):
+        for picker, hint in ((self.sheet, "optional"), (self.out, "choose a folder")):
             picker.choose_btn.text = "\N{HORIZONTAL ELLIPSIS}"
             picker.line_edit.min_width = 0
+            picker.line_edit.native.setPlaceholderText(hint)
         self.overwrite = CheckBox(
             text="Replace earlier results",
             tooltip="Otherwise complete ones are skipped, and others kept",
@@ -116,29 +113,23 @@ class BatchStep(Step):
             raise InputError("There are no scans to run. Add files or folders, or choose a sheet.")
         if not out:
             raise InputError("Choose a folder for the results.")
-        scan, recipe, paths = self.session.scan, self.session.recipe, list(self.paths)
-        inputs = scan.inputs() if scan and scan.ready else None
-        stack = scan.stack_settings().replace(dataset=None) if scan and inputs else recipe.stack
+        session, paths, recipe = self.session, list(self.paths), self.session.recipe
+        fitted = replay.recipe_job(session) if session.scan and session.scan.ready else None
         scheduler, overwrite = self.scheduler.value.strip() or None, self.overwrite.value
-        # A run reads each scan's notes from its folder, so what is drawn on open scans goes there.
-        drawn = {
-            notes_path(own.path): dataclasses.replace(own.notes, stack=own.stack_settings())
-            for own in self.session.scans
-            if own.ready and own.path and (own.path in paths or not paths)
+        # A run finds what was typed and drawn for a scan only beside its file.
+        notes = {
+            scan.path: replay.notes_of(scan)
+            for scan in session.scans
+            if scan.ready and scan.path and (scan.path in paths or not paths)
         }
 
         def work() -> "list[Outcome]":
             from pa_unmix.workflow.cohort.batch import run
 
-            for path, notes in drawn.items():
-                if path.exists() or _has_drawings(notes):
-                    save_notes(notes, path)
-            # What was fitted to the scan on screen is frozen, so that amounts can be compared.
-            fitted = (
-                Recipe.from_toml(make_maps(inputs.plan()).attrs["recipe"]) if inputs else recipe
-            )
-            fitted = fitted.replace(stack=stack)
-            return run(paths, out, fitted, sheet=sheet, scheduler=scheduler, overwrite=overwrite)
+            used = fitted() if fitted else recipe
+            for path, own in notes.items():
+                replay.save_beside(own, path)
+            return run(paths, out, used, sheet=sheet, scheduler=scheduler, overwrite=overwrite)
 
         self.session.run("batch", "Running the cohort", work, self._show)
 
@@ -151,8 +142,3 @@ class BatchStep(Step):
         self.remarks.value = "\n\n".join(remarks[:_MOST_REMARKS] + more)
         self.session.say(f"Scans: {', '.join(counts)}.", is_error="failed" in statuses)
         self.session.announce()
-
-
-def _has_drawings(notes: Notes) -> bool:
-    parts = notes.mask, notes.surface, notes.crop, notes.labels, notes.outlines or None
-    return any(part is not None for part in parts)

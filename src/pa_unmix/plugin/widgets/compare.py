@@ -23,6 +23,7 @@ from pa_unmix.plugin.widgets.controls import Fold, ask_path, button, choice, for
 from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.stack import image_dims, same_grid
 from pa_unmix.workflow.comparison import TITLES, compare, deviation_table
+from pa_unmix.workflow.regions.areas import numbered
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -129,7 +130,7 @@ class CompareStep(Step):
             return labels_of(layer, scan)
         stack = scan.stack
         regions: dict[str, Any] = {}
-        for outline in outlines_of(layer, scan) if layer else ():
+        for outline in numbered(outlines_of(layer, scan)) if layer else ():
             inside = xr.DataArray(rasterise(outline.vertices, stack), dims=("y", "x"))
             if outline.z is not None:
                 inside = inside & (xr.DataArray(range(stack.sizes["z"]), dims="z") == outline.z)
@@ -158,7 +159,7 @@ class CompareStep(Step):
         )
 
     def _compare_methods(self) -> None:
-        scan = self.session.require()
+        scan = self.session.hand_in()
         inputs, reference, regions = scan.inputs(), self._reference(), self._chosen_regions(scan)
         methods = [key for key, box in self.methods.items() if box.value]
 

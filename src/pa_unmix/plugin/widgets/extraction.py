@@ -62,7 +62,7 @@ class ExtractionPanel:
     def _suggest(self) -> None:
         from pa_unmix.endmembers.count import suggest_count
 
-        scan = self.session.require()
+        scan = self.session.hand_in()
         inputs = scan.inputs()
 
         def done(suggestion: Any) -> None:
@@ -75,7 +75,7 @@ class ExtractionPanel:
         self.session.run("count", "Counting components", work, done, scan=scan)
 
     def _extract(self) -> None:
-        scan, updater = self.session.require(), self.session.updater
+        scan, updater = self.session.hand_in(), self.session.updater
         inputs = scan.inputs()
         settings = Extraction(
             **{key: getattr(self, key).value for key in ("method", "count", "seed", "denoise")},

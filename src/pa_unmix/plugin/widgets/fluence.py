@@ -11,8 +11,8 @@ from napari.layers import Shapes
 from pa_unmix.errors import InputError
 from pa_unmix.outline import to_pixels
 from pa_unmix.plugin import views
-from pa_unmix.plugin.contents import outline_style
-from pa_unmix.plugin.drawings import CROP, SURFACE
+from pa_unmix.plugin.contents import line_style
+from pa_unmix.plugin.drawings import COLOURS, CROP, SURFACE
 from pa_unmix.plugin.inputs import Inputs
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.session import Session
@@ -128,7 +128,7 @@ class FluenceStep(Step):
         self.session.edit("fluence", **changes)
 
     def _set_optics(self, key: str) -> None:
-        value = _from_text(self.optics[key], self.session.require().bands)
+        value = _from_text(self.optics[key], self.session.require())
         self._edit(**{key: FluenceSettings.model_fields[key].default if value is None else value})
 
     def _draw(self, role: str, tool: str) -> None:
@@ -147,8 +147,7 @@ class FluenceStep(Step):
             scan.remove(_FOUND)
         else:
             if layer is None:
-                style = outline_style([], scan.stack) | {"features": None, "text": None}
-                style |= {"edge_color": "#ffd60a", "ndim": 2}
+                style = line_style(COLOURS[SURFACE], scan.stack)
                 layer = scan.add(_FOUND, Shapes, None, name=_FOUND, **style)
             layer.data = []
             layer.add([to_pixels(skin, scan.stack)], shape_type="path")
@@ -189,12 +188,15 @@ def _as_text(value: float | dict[str, float] | None) -> str:
     return numbers(value)
 
 
-def _from_text(entry: Entry, bands: Sequence[float]) -> Any:
+def _from_text(entry: Entry, scan: OpenScan) -> Any:
     if pairs := re.findall(r"([\w.]+)\s*[=:]\s*(\d+,\d+|[^\s,;]+)", entry.value):
         return {key: value.replace(",", ".") for key, value in pairs}
     words = re.findall(r"[^\s,;]+" if "." in entry.value else r"[^\s;]+", entry.value)
     if len(words) < 2:
         return entry.number()
+    bands, stored = scan.bands, list(scan.wavelengths or ())
+    if stored != sorted(stored):  # the list could be in either order
+        raise InputError(f"Give {entry.label} as pairs such as 700 = 0.02: the bands are unsorted.")
     if len(words) != len(bands):
         raise InputError(f"{entry.label} has {len(words)} values for {len(bands)} bands.")
     return dict(zip(bands, (word.rstrip(",").replace(",", ".") for word in words), strict=True))

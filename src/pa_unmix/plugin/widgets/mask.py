@@ -114,7 +114,9 @@ def _work(inputs: Inputs) -> tuple[Picture, np.ndarray, float, float]:
     mask = inputs.definite_mask()
     picture = picture_of(mask.astype(np.uint8), "mask", [inputs.frame])
     frame = np.asarray(picture.data[tuple(inputs.frame.values())])
-    if (highest := inputs.memory.get(("highest", inputs.recipe.bands))) is None:
-        highest = display_limits(inputs.bands().isel(inputs.frame).values.mean(axis=0))[1]
-        inputs.memory["highest", inputs.recipe.bands] = highest
+    highest = inputs.remembered(
+        "highest",
+        inputs.recipe.bands,
+        lambda: display_limits(inputs.bands().isel(inputs.frame).values.mean(axis=0))[1],
+    )
     return picture, frame, float(mask.attrs.get("level", 0)), highest

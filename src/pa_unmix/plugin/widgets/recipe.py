@@ -1,6 +1,5 @@
 """The Recipe step: saving what was clicked, and the maps."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -8,16 +7,12 @@ from magicgui.widgets import CheckBox, Widget
 
 from pa_unmix import io
 from pa_unmix.errors import InputError
-from pa_unmix.plugin import picks
-from pa_unmix.plugin.inputs import Inputs
-from pa_unmix.plugin.region_layers import save_notes
-from pa_unmix.plugin.scan import OpenScan
+from pa_unmix.plugin import replay
 from pa_unmix.plugin.widgets.controls import ask_path, button, note, row
 from pa_unmix.plugin.widgets.step import Step
-from pa_unmix.workflow.notes import Notes, notes_path
+from pa_unmix.workflow.notes import Notes
 from pa_unmix.workflow.plan import freeze_tables
-from pa_unmix.workflow.recipe import Recipe, StackSettings
-from pa_unmix.workflow.unmix import make_maps
+from pa_unmix.workflow.recipe import Recipe
 
 _RECIPES = ["Recipe (*.toml)"]
 _MAPS = ["OME-Zarr (*.ome.zarr)", "OME-TIFF (*.ome.tif)", "MATLAB (*.mat)"]
@@ -35,6 +30,7 @@ class RecipeStep(Step):
             tooltip="Extract spectra, fit ICA and find the FCLS scale for each scan again. "
             "Abundances of different scans can then not be compared",
         )
+        self.on(self.refit, lambda: setattr(self.session, "fit_afresh", self.refit.value))
         self.maps = button("Save maps\N{HORIZONTAL ELLIPSIS}", "Every frame of the result")
         self.on(
             self.save, lambda: self._ask("Save the recipe", _RECIPES, "recipe", self.save_recipe)
@@ -44,19 +40,16 @@ class RecipeStep(Step):
         hint = note("pa-unmix run SCANS --recipe FILE --out FOLDER gives the same numbers.")
         return [row(self.save, self.load), self.refit, hint, self.maps]
 
+    def refresh(self) -> None:
+        self.refit.value = self.session.fit_afresh
+
     def save_recipe(self, path: Path) -> None:
         """The scan's own drawings go into its notes, where ``pa-unmix run`` finds them."""
-        self.session.about_to_run.emit()
-        scan, updater = self.session.require(), self.session.updater
-        updater.drawings.check_mask()
-        inputs, stated, to_pick = scan.inputs(), scan.stack_settings(), list(updater.drawings.picks)
-        fitted = scan.result.maps.attrs["recipe"] if scan.result and updater.is_current else None
-        afresh = _afresh(scan) if self.refit.value else None
-        notes, beside = dataclasses.replace(scan.notes, stack=stated), scan.path
+        scan = self.session.hand_in()
+        recipe, notes, beside = replay.recipe_job(self.session), replay.notes_of(scan), scan.path
 
         def work() -> str:
-            recipe = afresh or _frozen(inputs, to_pick, fitted)
-            recipe.replace(stack=stated.replace(dataset=None)).save(path)
+            recipe().save(path)
             return f"Saved {path.name}{_save_notes(notes, beside)}."
 
         self.session.run("recipe", "Saving the recipe", work, self.session.say)
@@ -92,48 +85,12 @@ class RecipeStep(Step):
             then(path)
 
 
-def _frozen(inputs: Inputs, to_pick: list[picks.Pick], fitted: str | None) -> Recipe:
-    """With all that was fitted as values. ``fitted`` is the recipe of a result that is current."""
-    recipe = inputs.recipe
-    if fitted is None:
-        if to_pick:
-            inputs = inputs._replace(
-                recipe=recipe.replace(spectra=picks.with_picks(inputs, to_pick))
-            )
-        fitted = make_maps(inputs.plan()).attrs["recipe"]
-    frozen = Recipe.from_toml(fitted)
-    spectra = frozen.spectra.replace(colours=recipe.spectra.colours)
-    return frozen.replace(spectra=spectra, regions=recipe.regions)
-
-
-def _afresh(scan: OpenScan) -> Recipe:
-    """Extracted spectra give way to the settings that found them, with the user's names."""
-    recipe, spectra = scan.recipe, scan.recipe.spectra
-    if scan.extraction and (
-        found := [f for f in spectra.frozen if f.origin == scan.extraction.method]
-    ):
-        extract = scan.extraction.replace(
-            count=len(found),
-            absorbers=tuple(own.absorber for own in found if own.absorber),
-            names=tuple(own.name for own in found if not own.absorber),
-        )
-        others = tuple(own for own in spectra.frozen if own not in found)
-        spectra = spectra.replace(frozen=others, extract=extract)
-    unmix = recipe.unmix.replace(scale="auto", ica=recipe.unmix.ica.replace(frozen=None))
-    return recipe.replace(spectra=spectra, unmix=unmix)
-
-
 def _save_notes(notes: Notes, scan: Path | None) -> str:
     """Returns how the sentence on the recipe goes on."""
-    drawn = any(own is not None for own in (notes.mask, notes.surface, notes.crop, notes.labels))
-    drawn |= bool(notes.outlines)
     if scan is None:
-        return ", without this scan's drawings, since it has no file" if drawn else ""
-    path = notes_path(scan)
-    if not (drawn or notes.stack != StackSettings() or path.exists()):
-        return ""
+        return ", without this scan's drawings, since it has no file" * replay.has_drawings(notes)
     try:
-        save_notes(notes, path)
+        path = replay.save_beside(notes, scan)
     except (InputError, OSError) as error:
         raise InputError(f"The recipe is saved, but not this scan's own notes: {error}") from None
-    return f", and this scan's own settings and drawings as {path.name} beside it"
+    return f", and this scan's own settings and drawings as {path.name} beside it" if path else ""

@@ -1,6 +1,5 @@
 """The Regions step: tables and time courses of what is outlined or painted."""
 
-import dataclasses
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ from qtpy.QtWidgets import QStyledItemDelegate
 from pa_unmix import io
 from pa_unmix.errors import InputError
 from pa_unmix.plots.colours import TITLES
-from pa_unmix.plugin import region_layers, views
+from pa_unmix.plugin import region_layers, replay, views
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.session import Session
 from pa_unmix.plugin.styles import Picture, picture_of
@@ -263,18 +262,18 @@ class RegionsStep(Step):
                 scan.annotate(**region_layers.regions_of(layer, scan))
 
     def _measure(self) -> None:
-        scan = self.session.require()
-        self.session.about_to_run.emit()
+        scan = self.session.hand_in()
         if self._typed_windows() is None:
             raise InputError("Give both ends of the baseline and of the response, or none.")
         self._store_windows()
         scan.annotate(**region_layers.regions_of(self._required_layer(scan), scan))
-        inputs, state = scan.inputs(), self._state(scan)
+        picked, state = self.session.updater.inputs_job(), self._state(scan)
 
         def work() -> tuple["Measured", dict[str, Picture]]:
             from pa_unmix.workflow.regions.areas import find_areas
             from pa_unmix.workflow.regions.measure import measure
 
+            inputs = picked()
             areas = find_areas(inputs.notes, inputs.stack)
             measured = measure(inputs.plan(), areas)
             return measured, {
@@ -299,14 +298,12 @@ class RegionsStep(Step):
         self.session.run("regions", "Measuring", work, done, scan=scan)
 
     def _keep(self) -> None:
-        scan = self.session.require()
-        self.session.about_to_run.emit()
+        scan = self.session.hand_in()
         scan.annotate(**region_layers.regions_of(self._required_layer(scan), scan))
         path = scan.path and notes_path(scan.path)
         path = path or ask_path(self, "Save the regions", [f"Notes (*{SUFFIX})"], save_as=scan.name)
         if path:
-            notes = dataclasses.replace(scan.notes, stack=scan.stack_settings())
-            region_layers.save_notes(notes, path)
+            replay.save_notes(replay.notes_of(scan), path)
             self.session.say(f"Saved the regions as {path}.")
 
     def _quantities(self) -> dict[str, str]:
