@@ -207,7 +207,7 @@ def test_a_large_scan_is_read_once_after_its_sample(stays_lazy):
     lazy = lazy.copy(data=lazy.data.map_blocks(counted, meta=np.empty(0, np.float32)))
     recipe = pu.Recipe(regions={"baseline": (0, 200), "response": (400, 700)})
     table = pu.measure_regions(lazy, scan["labels"], recipe)
-    assert 100 <= sum(reads) <= 114
+    assert 100 <= sum(reads) <= 115
     pd.testing.assert_frame_equal(table, pu.measure_regions(scan["stack"], scan["labels"], recipe))
 
 

@@ -85,3 +85,20 @@ def fill_histograms(
                         filled += 1
                 low, high = steps, 0
     return filled
+
+
+@strided_kernel
+def remove_lift(
+    signal: np.ndarray, measured: np.ndarray, noise: np.ndarray, out: np.ndarray
+) -> None:
+    """Scale ``signal[band, t, y, x]`` as an envelope ``M`` is to become ``M - noise^2 / 2M``.
+
+    That is noisy, but its mean is within 0.03 noise of the truth for any signal above the noise.
+    So a region need not be even. ``noise`` is the same along x.
+    """
+    for band, t, y in np.ndindex(signal.shape[:3]):
+        values, envelope = contiguous(signal[band, t, y]), contiguous(measured[band, t, y])
+        row, deviation = contiguous(out[band, t, y]), noise[band, t, y, 0]
+        for x in range(len(row)):
+            share = min(deviation / abs(envelope[x]), 20) if deviation > 0 else 0
+            row[x] = values[x] * (1 - 0.5 * share * share)

@@ -23,6 +23,7 @@ from pa_unmix.workflow.plan import Plan, make_plan
 from pa_unmix.workflow.recipe import Recipe
 from pa_unmix.workflow.regions import response
 from pa_unmix.workflow.regions.areas import Areas, Names, find_areas
+from pa_unmix.workflow.regions.envelope import envelope_noise, without_lift
 from pa_unmix.workflow.regions.selection import first_sample, fixed_pixels, missed_frames, recorded
 from pa_unmix.workflow.regions.tally import Totals, join, tally
 from pa_unmix.workflow.unmix import make_maps
@@ -31,7 +32,7 @@ MAX_TABLE_VALUES = 50_000_000  # frames x regions x bands
 SO2_KINDS = ("so2", "so2_decoloured")
 _OWN_COLUMNS = {
     *("scan", "group", "region", "t", "t_unit", "frame", "pixels", "pixels_used", "area_mm2"),
-    *("volume_mm3", "valid_fraction", "saturated_fraction", "thb", "residual"),
+    *("volume_mm3", "valid_fraction", "saturated_fraction", "thb", "residual", "rician_corrected"),
 }
 
 
@@ -137,13 +138,16 @@ class Survey:
         self.plan, self.areas = plan, areas
         if plan.correction is not None:  # so that the corrected stack is never held whole
             plan = plan._replace(stack=by_frames(plan.stack))
-        self._signal = plan.corrected()
+        measured, self._signal = plan.stack, plan.corrected()
         self._stacks = [self._signal]
         if not plan.recipe.so2.decolour:  # the maps and the means then share one correction
             plan = plan._replace(stack=self._signal, correction=None)
         elif plan.correction is not None:
             pulses = FluenceSettings(pulse_energy=plan.recipe.fluence.pulse_energy)
             self._stacks.append(corrected_stack(plan.stack, pulses))
+        self._noise = envelope_noise(self.plan.stack)
+        if self._noise is not None:
+            self._stacks = [without_lift(s, measured, self._noise) for s in self._stacks]
         self.maps = make_maps(plan)
         self._mask = self.maps["mask"]
         self._components = _component_columns(self.maps)
@@ -200,7 +204,9 @@ class Survey:
         return {n: response.change_map(i, self.plan.recipe.regions) for n, i in images.items()}
 
     def _tally(self) -> Any:
-        use = fixed_pixels(self.plan, self.areas, self._sample) if self._sample else self._mask
+        use = self._mask
+        if self._sample:
+            use = fixed_pixels(self.plan, self.areas, self._sample, self._noise)
         flags = [self._mask, *([saturated(self.maps["abundance"])] if self.saturates else [])]
         return tally(self.areas, use, self._stacks, flags, [self.maps[k] for k in self._kinds])
 
@@ -281,6 +287,7 @@ class Survey:
             size: pixels * math.prod(abs(spacing(stack, dim) or math.nan) for dim in dims),
             "pixels_used": totals.used[frames],
             **values,
+            "rician_corrected": np.array(self._noise is not None),
         }
         if "so2" in self.maps:
             columns["so2_kind"] = np.array(self.maps["so2"].attrs["kind"])

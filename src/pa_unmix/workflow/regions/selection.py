@@ -7,15 +7,18 @@ frames, and the pass over all frames checks that choice.
 
 import functools
 import operator
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
 from pa_unmix.frames import Output, Step, map_frames
+from pa_unmix.masking.foreground import Threshold
 from pa_unmix.progress import compute
 from pa_unmix.workflow.plan import Plan, scan_mask
 from pa_unmix.workflow.recipe import MaskSettings
 from pa_unmix.workflow.regions.areas import Areas
+from pa_unmix.workflow.regions.envelope import least_envelope
 from pa_unmix.workflow.regions.tally import Totals, dropped
 
 SAMPLED_FRAMES = 9
@@ -36,8 +39,13 @@ def first_sample(plan: Plan, areas: Areas) -> list[int]:
     )
 
 
-def fixed_pixels(plan: Plan, areas: Areas, sample: list[int]) -> xr.DataArray:
-    """The pixels with signal in any of the sampled frames, or in their mean."""
+def fixed_pixels(
+    plan: Plan, areas: Areas, sample: list[int], noise: xr.DataArray | None
+) -> xr.DataArray:
+    """The pixels with signal in any of the sampled frames, or in their mean.
+
+    ``noise`` is that of an envelope, by band and row.
+    """
     assert plan.mask is not None
     like = plan.mask.isel(t=0, drop=True)
     averaged = (
@@ -48,13 +56,20 @@ def fixed_pixels(plan: Plan, areas: Areas, sample: list[int]) -> xr.DataArray:
         functools.reduce(operator.or_, (plan.mask.data[time] for time in sample)),
         *(plan.stack.data[:, time] for time in averaged),
     )
-    # Signed noise averages away, which shows pixels that are too dim for any one frame's mask.
-    if frames and (frames[0][0] < 0).any() and areas.painted({}, like.shape)[~anywhere].any():
+    # Noise averages away, or to a known floor, which shows pixels too dim for one frame's mask.
+    steadies = frames and (noise is not None or (frames[0][0] < 0).any())
+    if steadies and areas.painted({}, like.shape)[~anywhere].any():
         total = frames[0].astype(np.result_type(frames[0], np.float32))
         with np.errstate(invalid="ignore"):
             for frame in frames[1:]:
                 total += frame
-        mask = scan_mask(plan.stack.isel(t=0, drop=True).copy(data=total), plan.recipe, plan.notes)
+        summed = plan.stack.isel(t=0, drop=True).copy(data=total)
+        if noise is None:
+            mask = scan_mask(summed, plan.recipe, plan.notes)
+        else:
+            level = len(frames) * least_envelope(noise, len(frames))
+            mask = Threshold(level, smooth=True).apply(summed)
+            mask = scan_mask(summed, plan.recipe, replace(plan.notes, mask=mask))
         assert mask is not None
         anywhere = anywhere | mask.values
     return like.copy(data=anywhere)

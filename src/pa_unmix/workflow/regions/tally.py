@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pa_unmix.frames import CHUNK_BYTES, by_frames, in_threads
-from pa_unmix.jit import exact_float
+from pa_unmix.jit import exact_float, for_kernels
 from pa_unmix.workflow.regions.areas import Areas
 from pa_unmix.workflow.regions.kernels import add_counts, add_sums, fill_histograms
 
@@ -107,9 +107,9 @@ class _Counter(NamedTuple):
         )
         shape = flags[0].shape
         times, regions = shape[0], len(self.areas.names)
-        stacks = [_by_rows(s, exact_float(s)) for s in stacks]
+        stacks = [for_kernels(s, exact_float(s)) for s in stacks]
         use, *flags = (
-            np.broadcast_to(_by_rows(flag, bool), shape)
+            np.broadcast_to(for_kernels(flag, bool), shape)
             for flag in (use, np.ones((1, 1, *shape[2:]), bool), *flags)
         )
         total = _Part(
@@ -139,12 +139,6 @@ class _Counter(NamedTuple):
 def dropped(block: np.ndarray) -> np.ndarray:
     """Which frames of ``(bands, frames, y, x)`` are all zero, and so missing rather than dark."""
     return np.array([not any(map(np.any, frame)) for frame in block.swapaxes(0, 1)])
-
-
-def _by_rows(image: np.ndarray, dtype: Any) -> np.ndarray:
-    """As the kernels want it: of a type that they know, and contiguous along x."""
-    ready = image.dtype == dtype and image.strides[-1] == image.itemsize
-    return image if ready else np.ascontiguousarray(image, dtype)
 
 
 def _sum_finite(
