@@ -17,7 +17,12 @@ OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract"},
 }
-
+_INLINED: dict[str, Any] = {
+    "forceinline": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
 
 # An intrinsic is called without its first argument, which a type checker cannot follow.
 intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
@@ -54,16 +59,14 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
     It cannot allocate. Only kernels can call it.
     """
-    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(**OPTIONS | unwrapped | {"forceinline": True, "_nrt": False})(function)
+    return numba.njit(**OPTIONS, **_INLINED)(function)
 
 
 def strided_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Like `kernel`, but compiled only once whether arrays are whole, views or read-only.
 
-    Arrays arrive with unknown strides: see `contiguous`. Only
-    arguments whose names start with ``out`` can be written. All others are numbers.
-    Only Python can call the result.
+    Arrays arrive with unknown strides: see `contiguous`. They can be written only if their names
+    start with ``out``. Any other argument is a number. Only Python can call the result.
     """
     names = function.__code__.co_varnames[: function.__code__.co_argcount]
     dispatcher: Any = kernel(function)
