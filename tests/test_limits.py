@@ -30,6 +30,7 @@ for work in (
     lambda: pu.fcls(wide, many),
     lambda: pu.vca(wide, 33),
     lambda: pu.ica(wide, 33),
+    lambda: pu.ssms_clusters(wide),
     lambda: pu.Recipe.load("long.toml"),
 ):
     start = time.process_time()
@@ -46,7 +47,7 @@ def test_refusals_are_quick_and_small(tmp_path):
         [sys.executable, "-c", CAPPED], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )
     assert ended.returncode == 0, ended.stderr
-    limits = ["2,048", "1,000,000", "1,073,741,824", "2048", "32", "32", "32", "16 MB"]
+    limits = ["2,048", "1,000,000", "1,073,741,824", "2048", "32", "32", "32", "671,088", "16 MB"]
     for line, limit in zip(ended.stdout.splitlines(), limits, strict=True):
         assert line.startswith("True")
         assert limit in line

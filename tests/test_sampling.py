@@ -3,9 +3,15 @@ import numpy as np
 import pytest
 
 import pa_unmix as pu
-from pa_unmix.sampling import sample_pixels
+from pa_unmix import sampling
+from pa_unmix.stack import as_mask, check_stack
 
 DIMS = ("wavelength", "t", "z", "y", "x")
+
+
+def sample_pixels(stack, mask, limit, seed=0):
+    stack = check_stack(stack)
+    return sampling.sample_pixels(stack, as_mask(mask, stack), limit, seed)
 
 
 @pytest.fixture(scope="module")

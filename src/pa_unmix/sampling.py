@@ -18,12 +18,11 @@ from pa_unmix.errors import InputError
 from pa_unmix.frames import by_frames, in_threads
 from pa_unmix.jit import strided_kernel
 from pa_unmix.progress import compute
-from pa_unmix.stack import DIMS, as_mask, check_stack
 
 Result = TypeVar("Result")
 
 _RANKS = 2**63
-_VALUES_PER_TASK = 2**16
+_VALUES_PER_TASK = 2**17
 _FAN_IN = 4  # chunks' results that are merged at once, which bounds the memory
 
 
@@ -40,30 +39,42 @@ class Ranked(NamedTuple):
     @classmethod
     def lowest(cls, limit: int, *parts: Self) -> Self:
         """The ``limit`` lowest ranks among all the parts, or fewer if there is a tie for last."""
-        joined = parts[0]
-        if len(parts) > 1:
-            joined = cls(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
-            joined = joined.take(np.argsort(joined.positions))
-        if len(joined.ranks) <= limit:
-            return joined
-        return joined.take(np.flatnonzero(joined.ranks < np.partition(joined.ranks, limit)[limit]))
+        ranks = np.concatenate([part.ranks for part in parts])
+        if len(ranks) > limit:
+            cutoff = np.partition(ranks, limit)[limit]
+            parts = tuple(part.take(np.flatnonzero(part.ranks < cutoff)) for part in parts)
+        if len(parts) == 1:
+            return parts[0]
+        joined = cls(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
+        in_order = (np.diff(joined.positions) > 0).all()
+        return joined if in_order else joined.take(np.argsort(joined.positions))
 
 
 def sample_pixels(
-    stack: xr.DataArray, mask: Any, limit: int, seed: int = 0
+    stack: xr.DataArray, mask: xr.DataArray | None, limit: int, seed: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Draw up to ``limit`` of the finite pixels inside ``mask``, or of all for ``None``.
+    """Draw up to ``limit`` of a checked stack's finite pixels, inside ``mask`` if there is one.
 
-    Returns their spectra, ``(bands, n)`` in float64, and their ascending positions ``(n,)`` in
-    the flattened image. With no such pixel, ``n`` is 0. A lazy stack is read once, chunk by chunk.
+    Returns their ``(bands, n)`` spectra in the stack's type, and their ascending positions in the
+    flattened image. With no such pixel, ``n`` is 0. A lazy stack is read once, chunk by chunk.
     """
-    stack = check_stack(stack)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"The seed must be a whole number, 0 or more, not {seed!r}.")
     salt = int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) // 2
     draw, merge = functools.partial(_draw, limit, salt), functools.partial(Ranked.lowest, limit)
-    sample = reduce_chunks("Sampling pixels", draw, merge, stack, as_mask(mask, stack))
-    return sample.values.astype(float), sample.positions
+    sample = reduce_chunks("Sampling pixels", draw, merge, stack, mask)
+    return sample.values, sample.positions
+
+
+def loaded(
+    stack: xr.DataArray, mask: xr.DataArray | None
+) -> tuple[xr.DataArray, xr.DataArray | None]:
+    """Both in memory, after one reading of whatever they share."""
+    return compute("Reading pixels", stack, mask) if _is_lazy(stack, mask) else (stack, mask)
+
+
+def _is_lazy(stack: xr.DataArray, mask: xr.DataArray | None) -> bool:
+    return any(hasattr(array.data, "dask") for array in (stack, mask) if array is not None)
 
 
 def reduce_chunks(
@@ -75,12 +86,14 @@ def reduce_chunks(
 ) -> Result:
     """Merge ``work(data, inside, frames)`` over a checked stack's chunks, in bounded memory.
 
-    ``data`` is ``(bands, t, z, y, x)``, ``inside`` is the mask with those last four axes, any of
-    which may have length 1, and ``frames`` is ``(t, z)``: each frame's number in the stack.
+    ``data`` is ``(bands, t, z, y, x)``, where a lone ``t`` takes the place of ``z``. ``inside`` is
+    the mask with those last four axes, any of which may have length 1, and ``frames`` is
+    ``(t, z)``: each frame's number in the stack.
     """
-    lazy = stack.chunks is not None or (mask is not None and mask.chunks is not None)
-    data = _with_axes(by_frames(stack) if lazy else stack, DIMS)
-    inside = np.ones((1, 1, 1, 1), bool) if mask is None else _with_axes(mask, DIMS[1:])
+    lazy = _is_lazy(stack, mask)
+    dims = (None,) * (5 - stack.ndim) + stack.dims[1:]
+    data = _with_axes(by_frames(stack) if lazy else stack, ("wavelength", *dims))
+    inside = np.ones((1, 1, 1, 1), bool) if mask is None else _with_axes(mask, dims)
     frames = np.arange(data.shape[1] * data.shape[2]).reshape(data.shape[1:3])
     if not lazy:
         return work(data, inside, frames)
@@ -105,24 +118,32 @@ def reduce_chunks(
     return compute(label, parts[0])[0]
 
 
-def _with_axes(array: xr.DataArray, dims: tuple[str, ...]) -> Any:
+def _with_axes(array: xr.DataArray, dims: tuple[Any, ...]) -> Any:
     return array.data[tuple(slice(None) if dim in array.dims else None for dim in dims)]
 
 
 def pixels_at(data: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """The ``(bands, n)`` spectra at flat positions, without copying the array."""
-    if data.flags.c_contiguous:
-        rows, values = (
-            data.reshape(len(data), -1),
-            np.empty((len(data), len(positions)), data.dtype),
-        )
-        # Each value is a wait for memory, which threads share. "clip" writes without a buffer.
-        step = max(1, _VALUES_PER_TASK // max(len(positions), 1))
-        bands = [slice(start, start + step) for start in range(0, len(rows), step)]
-        in_threads(lambda some: rows[some].take(positions, 1, values[some], "clip"), bands)
-        return values
-    index: tuple[Any, ...] = (slice(None), *np.unravel_index(positions, data.shape[1:]))
-    return np.ascontiguousarray(data[index])
+    values = np.empty((len(data), len(positions)), data.dtype)
+    # As plain bits, any type is one that numba reads.
+    bits = f"u{data.itemsize}" if data.itemsize <= 8 else complex
+    source = data.view(bits)[:, *[None] * (5 - data.ndim)]
+    # Each value is a wait for memory, which threads share.
+    step = 1 + _VALUES_PER_TASK // len(data)
+    pieces = [slice(start, start + step) for start in range(0, len(positions), step)]
+    in_threads(lambda some: _gather(source, positions[some], values.view(bits)[:, some]), pieces)
+    return values
+
+
+@strided_kernel
+def _gather(data: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
+    slices, rows, columns = data.shape[2:]
+    for at in range(len(positions)):
+        line, x = divmod(np.uintp(positions[at]), np.uintp(columns))
+        frame, y = divmod(line, np.uintp(rows))
+        t, z = divmod(frame, np.uintp(slices))
+        for band in range(len(data)):
+            out[band, at] = data[band, t, z, y, x]
 
 
 def _draw(

@@ -121,6 +121,24 @@ def test_rare_absorber_in_a_lazy_series(method, rare):
     xr.testing.assert_identical(method(stack.chunk(t=3, y=50), 3), found)
 
 
+@pytest.mark.parametrize("name", METHODS[:2])
+def test_a_faint_absorber_that_is_too_rare_for_the_sample(name):
+    share = np.broadcast_to(np.linspace(-0.3, 1.3, 600).clip(0, 1), (600, 600))
+    amounts = np.stack([share, 1 - share, 0 * share])
+    amounts[:, 300:305, 100:105] = np.reshape([0, 0, 0.5], (3, 1, 1))
+    spectra = bumps(3, 30)
+    assert matched_angles(getattr(pu, name)(as_scan(amounts, spectra, 0.03), 3), spectra).max() < 4
+
+
+def test_hot_pixels_do_not_set_the_scale_of_mean_shift():
+    share = np.broadcast_to(np.linspace(-0.3, 1.3, 60).clip(0, 1), (60, 60))
+    spectra = bumps(2, 8)
+    stack = as_scan(np.stack([share, 1 - share]), spectra, 0.01)
+    clean = pu.ssms(stack, 2, spectral_radius=15)
+    stack[3, 20, 20] = 100
+    assert matched_angles(pu.ssms(stack, 2, spectral_radius=15), clean.values).max() < 0.5
+
+
 def test_rare_absorber_beside_spectral_colouring(rare):
     stack, spectra = rare
     tilt = np.linspace(-0.25, 0.25, 10)[:, None, None, None] * np.linspace(0, 1, 160)[:, None]

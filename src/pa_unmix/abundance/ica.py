@@ -1,6 +1,5 @@
 """Independent component analysis, as An and Cox apply it (doi:10.1117/1.JBO.23.7.076007)."""
 
-import math
 import numbers
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,8 +12,7 @@ from pa_unmix.abundance.fastica import Separation, separate
 from pa_unmix.abundance.linear import project
 from pa_unmix.abundance.solver import MAX_COMPONENTS
 from pa_unmix.errors import InputError
-from pa_unmix.progress import compute
-from pa_unmix.sampling import sample_pixels
+from pa_unmix.sampling import loaded, sample_pixels
 from pa_unmix.spectra.likeness import spectral_angle
 from pa_unmix.spectra.model import TABLE, absorber_named, as_spectra, at_bands, names_of
 from pa_unmix.stack import as_mask, check_stack
@@ -128,14 +126,12 @@ def _pixels(stack: xr.DataArray, mask: xr.DataArray | None, seed: int) -> np.nda
     bands = stack.sizes["wavelength"]
     if stack.size > WHOLE_VALUES:
         return sample_pixels(stack, mask, SAMPLE_VALUES // bands, seed)[0]
-    data, inside = stack.variable, None if mask is None else mask.variable
-    if stack.chunks is not None or (inside is not None and inside.chunks is not None):
-        data, inside = compute("Reading pixels", data, inside)
-    pixels = data.values.reshape(bands, math.prod(stack.shape[1:]))
-    if inside is None or inside.values.all():
+    stack, mask = loaded(stack, mask)
+    pixels = stack.values.reshape(bands, -1)
+    if mask is None or mask.values.all():
         return pixels
     grid = {dim: stack.sizes[dim] for dim in stack.dims[1:]}
-    return pixels.compress(inside.set_dims(grid).values.ravel(), axis=1)
+    return pixels.compress(mask.variable.set_dims(grid).values.ravel(), axis=1)
 
 
 def _identified(

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from pa_unmix.endmembers.cloud import principal_axes
 from pa_unmix.endmembers.scene import Scene
+from pa_unmix.endmembers.subspace import principal_powers
 
 _ABOVE_NOISE = 2.0
 _LEAST_SHARE = 5e-5  # of the signal's power: two equal absorbers 0.8 degrees apart give this
@@ -26,7 +26,7 @@ def suggest_count(stack: xr.DataArray, *, mask: Any = None, seed: int = 0) -> Su
     """
     scene = Scene.sample(stack, mask, seed)
     bands, pixels = scene.values.shape
-    powers = principal_axes(scene.values)[0].clip(0)[:pixels]
+    powers = principal_powers(scene.values)[:pixels]
     # Each axis is judged by those after it, and the last by neighbouring pixels.
     noise = [powers[after:].mean() for after in range(1, len(powers))]
     noise.append(scene.neighbour_gaps()[1] ** 2)

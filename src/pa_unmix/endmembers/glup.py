@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pa_unmix.endmembers.cloud import Cloud, Subspace
+from pa_unmix.endmembers.cloud import Cloud
 from pa_unmix.endmembers.group_lasso import solve
 from pa_unmix.endmembers.nfindr import largest_simplex
 from pa_unmix.endmembers.scene import Scene
 from pa_unmix.endmembers.search import search
+from pa_unmix.endmembers.subspace import Subspace
 from pa_unmix.errors import InputError
 
 PIXELS = 200

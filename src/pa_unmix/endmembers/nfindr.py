@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pa_unmix.endmembers.cloud import Cloud, Subspace
+from pa_unmix.endmembers.cloud import Cloud
 from pa_unmix.endmembers.scene import Scene
 from pa_unmix.endmembers.search import search
+from pa_unmix.endmembers.subspace import Subspace
 from pa_unmix.progress import track
 
 _STARTS = 3

@@ -1,25 +1,33 @@
 """Spectra that the user picks from the image, at points or over regions."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from pa_unmix.abundance.solver import check_solvable
+from pa_unmix.endmembers.cloud import squared_norms
 from pa_unmix.endmembers.purity import at_brightest
 from pa_unmix.endmembers.scene import read_tiles, with_sources
 from pa_unmix.endmembers.survey import survey
 from pa_unmix.errors import InputError
+from pa_unmix.jit import exact_float
 from pa_unmix.spectra.likeness import spectral_angle
-from pa_unmix.spectra.model import as_spectra, at_bands, names_of
+from pa_unmix.spectra.model import as_spectra, at_bands, bands_of, names_of
 from pa_unmix.stack import as_mask, check_stack, image_dims
 
-Frame = tuple[int, ...]
-
 _ALIKE_DEGREES = 1.0, 5.0  # bounds on how far a pixel may be from a picked spectrum, and be pure
+
+
+class _Pick(NamedTuple):
+    frame: tuple[int, ...]
+    rows: np.ndarray  # of each of its pixels
+    columns: np.ndarray
+    centre: tuple[int, ...]
 
 
 def pick_points(
@@ -42,11 +50,13 @@ def pick_points(
         raise InputError(f"Give each point one index for each of {', '.join(image_dims(stack))}.")
     if not radius >= 0:
         raise InputError(f"The radius must be 0 or more pixels, not {radius!r}.")
-    rows, columns = np.ogrid[: stack.shape[-2], : stack.shape[-1]]
     picks = []
     for place in places if places.size else ():
         *frame, y, x = _checked_index(place, stack, "point")
-        picks.append((tuple(frame), (rows - y) ** 2 + (columns - x) ** 2 <= radius**2, (y, x)))
+        rows, columns = (np.arange(size) for size in stack.shape[-2:])
+        rows, columns = rows[abs(rows - y) <= radius], columns[abs(columns - x) <= radius]
+        disc = np.nonzero((rows[:, None] - y) ** 2 + (columns - x) ** 2 <= radius**2)
+        picks.append(_Pick(tuple(frame), rows[disc[0]], columns[disc[1]], (y, x)))
     return _pick(stack, picks, names, mask)
 
 
@@ -77,19 +87,19 @@ def pick_regions(
             raise InputError("A region holds no pixel. Draw it over the image.")
         y, x = pixels[((pixels - pixels.mean(axis=0)) ** 2).sum(axis=1).argmin()]
         index = _checked_index([*(own[dim] for dim in outer), y, x], stack, "region")
-        picks.append((index[:-2], inside, index[-2:]))
+        picks.append(_Pick(index[:-2], pixels[:, 0], pixels[:, 1], index[-2:]))
     return _pick(stack, picks, names, mask)
 
 
 def cover(spectra: xr.DataArray, stack: xr.DataArray, *, mask: Any = None) -> xr.DataArray:
     """Brighten spectra by one factor, if needed, so that `fcls` saturates nowhere in the stack."""
     stack = check_stack(stack)
-    own = at_bands(spectra, stack.indexes["wavelength"].values)
+    own = at_bands(spectra, bands_of(stack))
     check_solvable(own.values, names_of(own))
     return spectra.copy(data=spectra.values * survey(stack, as_mask(mask, stack), own.values).cover)
 
 
-def _checked_index(place: Any, stack: xr.DataArray, what: str) -> Frame:
+def _checked_index(place: Any, stack: xr.DataArray, what: str) -> tuple[int, ...]:
     if not all(0 <= at < size for at, size in zip(place, stack.shape[1:], strict=True)):
         where = ", ".join(f"{d} {at:g}" for d, at in zip(image_dims(stack), place, strict=True))
         raise InputError(f"The {what} at {where} is outside the scan. Move or remove it.")
@@ -97,38 +107,43 @@ def _checked_index(place: Any, stack: xr.DataArray, what: str) -> Frame:
 
 
 def _pick(
-    stack: xr.DataArray,
-    picks: Sequence[tuple[Frame, np.ndarray, Frame]],
-    names: Sequence[str] | None,
-    mask: Any,
+    stack: xr.DataArray, picks: Sequence[_Pick], names: Sequence[str] | None, mask: Any
 ) -> xr.DataArray:
     if not picks:
         raise InputError("Nothing is picked. Add a point or a region.")
-    frames = list(dict.fromkeys(frame for frame, _, _ in picks))
-    tiles = [(*frame, slice(None), slice(None)) for frame in frames]
-    loaded = dict(zip(frames, read_tiles(stack, as_mask(mask, stack), tiles), strict=True))
-    values = np.array([_spectrum(*loaded[frame], region) for frame, region, _ in picks])
-    spectra = as_spectra(values, stack["wavelength"], names)
+    frames = list(dict.fromkeys(pick.frame for pick in picks))
+    tiles = read_tiles(stack, as_mask(mask, stack), [(*frame, ...) for frame in frames])
+    images = [np.asarray(image, exact_float(image)) for image, _ in tiles]
+    # NaN outside the mask, where no pixel counts as alike.
+    norms = [
+        np.where(inside, np.sqrt(squared_norms(image)), np.nan)
+        for image, (_, inside) in zip(images, tiles, strict=True)
+    ]
+    numbers = [frames.index(pick.frame) for pick in picks]
+    values = np.array(
+        [_spectrum(images[n], norms[n], pick) for n, pick in zip(numbers, picks, strict=True)]
+    )
     # Picks that cannot be unmixed yet, such as two of one absorber, can still be plotted.
     with contextlib.suppress(InputError):
-        check_solvable(values, names_of(spectra))
+        check_solvable(values, [""] * len(values))
         dims = ("wavelength", "y", "x")
-        spectra = spectra * max(
+        values *= max(
             survey(xr.DataArray(image, dims=dims), xr.DataArray(own, dims=dims[1:]), values).cover
-            for image, own in loaded.values()
+            for image, own in tiles
         )
-    return with_sources(spectra, stack, np.array([(*frame, *at) for frame, _, at in picks]).T)
+    places = np.array([(*pick.frame, *pick.centre) for pick in picks]).T
+    return with_sources(as_spectra(values, bands_of(stack), names), stack, places)
 
 
-def _spectrum(image: np.ndarray, inside: np.ndarray, region: np.ndarray) -> np.ndarray:
-    """The region's mean spectrum, as bright as the frame's brightest pixels of that shape."""
-    own = image[:, region].astype(float)
+def _spectrum(image: np.ndarray, norms: np.ndarray, pick: _Pick) -> np.ndarray:
+    """The pick's mean spectrum, as bright as the frame's brightest pixels of that shape."""
+    own = image[:, pick.rows, pick.columns].astype(float)
     own = own[:, np.isfinite(own).all(axis=0)]
     if not own.sum(axis=1).any():
         raise InputError("A picked place has no signal: its pixels are zero or not finite.")
     spectrum = own.mean(axis=1)
+    length = math.hypot(*spectrum)
     spread = np.clip(np.nanmedian(spectral_angle(own.T, spectrum)), *_ALIKE_DEGREES)
-    overlaps = np.einsum("l,lyx->yx", spectrum, image)
-    norms = np.sqrt(np.einsum("lyx,lyx->yx", image, image, dtype=float) * (spectrum @ spectrum))
-    alike = inside & (overlaps > np.cos(np.radians(spread)) * norms)
-    return at_brightest(spectrum, np.r_[overlaps[alike], spectrum @ spectrum])
+    along = np.einsum("l,lyx->yx", (spectrum / length).astype(image.dtype), image)
+    alike = along > math.cos(math.radians(spread)) * norms
+    return at_brightest(spectrum, length * np.r_[along[alike], length].astype(float))

@@ -7,19 +7,24 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from pa_unmix.endmembers.cloud import Cloud, Subspace, principal_axes
+from pa_unmix.abundance.simd import WIDE
+from pa_unmix.endmembers.cloud import Cloud
 from pa_unmix.endmembers.mean_shift import clusters
 from pa_unmix.endmembers.nfindr import largest_simplex
-from pa_unmix.endmembers.scene import Scene, read_tiles
+from pa_unmix.endmembers.scene import Scene, Tile, read_tiles, tile_around
 from pa_unmix.endmembers.search import search
+from pa_unmix.endmembers.subspace import Subspace, principal_powers, quantile
 from pa_unmix.errors import InputError
 from pa_unmix.frames import Output, Step, map_frames
-from pa_unmix.spectra.model import at_bands
+from pa_unmix.spectra.model import at_bands, bands_of
+from pa_unmix.stack import check_stack
 
 SPATIAL_RADIUS = 10.0
 MOST_SPATIAL_RADIUS = 100.0
+MOST_CLUSTERED_VALUES = 2**26  # in one frame, where each takes about 40 bytes
 
 _FULL_SCALE = 255.0
+_HOT = 2.0  # times a bright pixel's peak: what is brighter still does not set the scale
 _DEFAULT_SPECTRAL_RANGE = 6.0, 60.0
 _SWALLOWED = 1.03  # times the centroids' volume, which a pixel that they hide would give
 _WHOLE_PIXELS = 80_000  # a larger stack is clustered in tiles
@@ -41,7 +46,8 @@ class _Radii(NamedTuple):
             )
         if spectral is not None and not 0 < spectral < math.inf:
             raise InputError(f"spectral_radius must be a positive number, not {spectral!r}.")
-        unit = np.abs(scene.values).max() / _FULL_SCALE
+        peaks = np.abs(scene.values).max(axis=0)
+        unit = min(peaks.max(), _HOT * quantile(peaks, 0.995) or math.inf) / _FULL_SCALE
         return cls(float(spatial), float(spectral or _spectral_radius(scene, unit)), float(unit))
 
     def narrowing(self) -> list[Self]:
@@ -94,8 +100,9 @@ def ssms(
 
     def choose(scene: Scene, space: Subspace, pixels: Cloud) -> tuple[Cloud, np.ndarray]:
         tiles = _tiles(scene, pixels, seed)
+        images = read_tiles(scene.stack, scene.mask, tiles)
         for own in radii.narrowing() if spectral_radius is None else [radii]:
-            centroids, sizes, sources = _cluster_tiles(scene, tiles, own)
+            centroids, sizes, sources = _cluster_tiles(scene, tiles, images, own)
             cloud = space.cloud(centroids, sizes)
             chosen = (
                 largest_simplex(cloud, seed) if (cloud.scale > 0).any() else np.zeros(count, int)
@@ -129,8 +136,8 @@ def ssms_clusters(
     spatial_radius
         R_S, in pixels: 10 by default.
     spectral_radius
-        R_lambda, on a scale on which the data's largest value is 255. By default it spans the
-        noise and speckle between neighbouring pixels.
+        R_lambda, on a scale on which the largest value, bar hot pixels, is 255. By default it
+        spans the noise and speckle between neighbouring pixels.
     spectra
         Label each cluster with the number, from 1, of the spectrum that it is most like.
         Otherwise each frame's clusters are numbered from 1, largest first.
@@ -139,11 +146,22 @@ def ssms_clusters(
     -------
     int32 over the stack's dims without ``wavelength``, and 0 outside the mask.
     """
+    stack = check_stack(stack)
+    _check_frame_size(stack)
     scene = Scene.sample(stack, mask, 0)
     radii = _Radii.resolve(scene, spatial_radius, spectral_radius)
-    shapes = None if spectra is None else at_bands(spectra, scene.stack["wavelength"]).values
+    shapes = None if spectra is None else at_bands(spectra, bands_of(stack)).values
     step = Step(functools.partial(_label, radii, shapes), (scene.mask,))
-    return map_frames(step, scene.stack, Output(np.int32))[0].rename("clusters")
+    return map_frames(step, stack, Output(np.int32))[0].rename("clusters")
+
+
+def _check_frame_size(stack: xr.DataArray) -> None:
+    bands, *_, rows, columns = stack.shape
+    if rows * columns > (most := MOST_CLUSTERED_VALUES // max(bands, WIDE)):
+        raise InputError(
+            f"A frame has {rows * columns:,} pixels, and with {bands} bands the limit for a map of "
+            f"clusters is {most:,}. Crop the scan, or choose fewer bands."
+        )
 
 
 def _label(
@@ -167,8 +185,7 @@ def _label(
 def _spectral_radius(scene: Scene, unit: float) -> float:
     """Wide enough for speckle, unless neighbouring pixels are really different materials."""
     apart, in_shape = (gap / unit for gap in scene.neighbour_gaps())
-    variances = principal_axes(scene.values / unit)[0]
-    noise = math.sqrt(abs(variances[-1]))
+    noise = math.sqrt(principal_powers(scene.values)[-1]) / unit
     explained = min(1.0, (5 * noise + 0.5) / (in_shape + 0.5))
     return float(np.clip(2.5 * apart * explained**2, *_DEFAULT_SPECTRAL_RANGE))
 
@@ -180,21 +197,17 @@ def _tiles(scene: Scene, pixels: Cloud, seed: int) -> list[tuple[Any, ...]]:
         return [(*frame, slice(0, rows), slice(0, columns)) for frame in np.ndindex(*outer)]
     random = np.random.default_rng(seed).choice(scene.positions, _RANDOM_TILES)
     centres = np.concatenate([scene.positions[largest_simplex(pixels, seed)], random])
-    return [
-        (*map(int, frame), *(slice(max(at - _TILE // 2, 0), at + _TILE // 2) for at in (y, x)))
-        for *frame, y, x in zip(*np.unravel_index(centres, shape), strict=True)
-    ]
+    return [tile_around(np.unravel_index(centre, shape), _TILE // 2) for centre in centres]
 
 
 def _cluster_tiles(
-    scene: Scene, tiles: list[tuple[Any, ...]], radii: _Radii
+    scene: Scene, tiles: list[tuple[Any, ...]], images: list[Tile], radii: _Radii
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """All the tiles' centroids, sizes and sources, as flat positions in the stack."""
     shape = scene.stack.shape[1:]
-    parts = read_tiles(scene.stack, scene.mask, tiles)
-    found = [_Clusters.find(image, inside, radii) for image, inside in parts]
+    found = [_Clusters.find(image, inside, radii) for image, inside in images]
     sources = []
-    for (*frame, rows, columns), (_, inside), own in zip(tiles, parts, found, strict=True):
+    for (*frame, rows, columns), (_, inside), own in zip(tiles, images, found, strict=True):
         y, x = np.unravel_index(own.brightest, inside.shape)
         sources.append(np.ravel_multi_index((*frame, rows.start + y, columns.start + x), shape))
     centroids, sizes = np.hstack([f.centroids for f in found]), np.hstack([f.sizes for f in found])

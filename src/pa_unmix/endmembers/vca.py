@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pa_unmix.endmembers.cloud import Cloud, Subspace, principal_axes
+from pa_unmix.endmembers.cloud import Cloud
 from pa_unmix.endmembers.scene import Scene
 from pa_unmix.endmembers.search import search
+from pa_unmix.endmembers.subspace import Subspace, principal_powers
 from pa_unmix.progress import track
 
 
@@ -40,15 +41,14 @@ def vca(
     Returns
     -------
     Spectra in the signal's unit, bluest first. Unless ``dilution`` is ``False`` they are bright
-    enough that `fcls` saturates nowhere.
-    The coordinates ``source_y``, ``source_x`` and so on index the
-    pixel at which each was found.
+    enough that `fcls` saturates nowhere. The coordinates ``source_y``, ``source_x`` and so on
+    index the pixel at which each was found.
     """
     scene = Scene.sample(stack, mask, seed, count)
 
     def choose(scene: Scene, space: Subspace, cloud: Cloud) -> tuple[Cloud, np.ndarray]:
         if dilution is None and not denoise and not _is_clean(scene.values, count):
-            centred = scene.subspace(count, dilution=False).cloud(scene.values)
+            centred = scene.subspace(count, dilution=False)[1]
             cloud = centred._replace(noise=cloud.noise)
         rng = np.random.default_rng(seed)
         runs = [_corners(cloud, rng) for _ in track("VCA", range(_runs(count) if denoise else 1))]
@@ -66,7 +66,7 @@ def _runs(count: int) -> int:
 def _is_clean(values: np.ndarray, count: int) -> bool:
     """Whether the signal-to-noise ratio is above the threshold of Eq. 7."""
     mean = values.mean(axis=1, keepdims=True)
-    variances, _ = principal_axes(values - mean)
+    variances = principal_powers(values - mean)
     total, noise = variances.sum() + np.sum(mean**2), variances[count:].sum()
     signal = total - noise - total * count / len(values)
     return bool(noise <= 0 or signal > noise * 10 ** (1.5 + math.log10(count)))
