@@ -66,6 +66,12 @@ def sample_pixels(
     return sample.values, sample.positions
 
 
+def quantile(values: np.ndarray, share: float) -> float:
+    """Several times as fast as NumPy's, which interpolates."""
+    rank = int(values.size * share)
+    return float(np.partition(values, rank, axis=None)[rank])
+
+
 def loaded(
     stack: xr.DataArray, mask: xr.DataArray | None
 ) -> tuple[xr.DataArray, xr.DataArray | None]:

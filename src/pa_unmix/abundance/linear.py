@@ -14,14 +14,14 @@ from pa_unmix.errors import InputError
 from pa_unmix.frames import Output, Step, chain, map_frames
 from pa_unmix.progress import compute
 from pa_unmix.spectra.library import library_scales
-from pa_unmix.spectra.model import SIGNAL, at_bands, names_of
+from pa_unmix.spectra.model import SIGNAL, at_bands, bands_of, names_of
 from pa_unmix.stack import as_mask, assembled, check_stack
 
 Method = Literal["fcls", "nnls", "invert"]
 Scale = float | Literal["auto"]
 
 # Keeps the brightest pixel, whose amounts were rounded to float32, clear of saturation.
-_HEADROOM = 1 + 1e-5
+HEADROOM = 1 + 1e-5
 
 
 def fcls(
@@ -92,7 +92,7 @@ def saturated_share(abundance: xr.DataArray) -> float:
 
 def solvable_spectra(spectra: xr.DataArray, stack: xr.DataArray) -> xr.DataArray:
     """The spectra at the stack's bands, if they can be told apart there."""
-    spectra = at_bands(spectra, stack.indexes["wavelength"].values)
+    spectra = at_bands(spectra, bands_of(stack))
     check_solvable(spectra.values, names_of(spectra))
     return spectra
 
@@ -151,7 +151,7 @@ def fcls_scale(
     total = Step(functools.partial(_total, solver_for(spectra, "nnls")), (mask,), pointwise=True)
     (totals,) = map_frames(chain(correction, total), stack, Output())
     (brightest,) = compute("Finding the brightest pixel", totals.data.max())
-    return float(brightest) * _HEADROOM or 1.0
+    return float(brightest) * HEADROOM or 1.0
 
 
 def _total(solver: Solver, block: np.ndarray, mask: np.ndarray | None, out: np.ndarray) -> None:

@@ -11,9 +11,10 @@ from pa_unmix.abundance.solver import check_solvable
 from pa_unmix.endmembers.cloud import Cloud, squared_norms
 from pa_unmix.endmembers.purity import pure_means
 from pa_unmix.endmembers.scene import Scene, with_sources
-from pa_unmix.endmembers.subspace import Subspace, quantile
+from pa_unmix.endmembers.subspace import Subspace
 from pa_unmix.endmembers.survey import misfits, survey
 from pa_unmix.errors import InputError
+from pa_unmix.sampling import quantile
 from pa_unmix.spectra.model import as_spectra, bands_of
 
 # A method: from the sample and its cloud to the corners, and their flat positions in the stack.

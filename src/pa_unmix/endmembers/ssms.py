@@ -13,9 +13,10 @@ from pa_unmix.endmembers.mean_shift import clusters
 from pa_unmix.endmembers.nfindr import largest_simplex
 from pa_unmix.endmembers.scene import Scene, Tile, read_tiles, tile_around
 from pa_unmix.endmembers.search import search
-from pa_unmix.endmembers.subspace import Subspace, principal_powers, quantile
+from pa_unmix.endmembers.subspace import Subspace, principal_powers
 from pa_unmix.errors import InputError
 from pa_unmix.frames import Output, Step, map_frames
+from pa_unmix.sampling import quantile
 from pa_unmix.spectra.model import at_bands, bands_of
 from pa_unmix.stack import check_stack
 

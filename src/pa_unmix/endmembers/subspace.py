@@ -7,6 +7,7 @@ import numpy as np
 
 from pa_unmix.endmembers.cloud import Cloud, squared_norms
 from pa_unmix.errors import InputError
+from pa_unmix.sampling import quantile
 
 _RANK_TOLERANCE = 2e-6  # of the largest singular value: a few float32 roundings
 _LEAST_NOISE = 2e-7  # of a pixel's norm, likewise
@@ -140,12 +141,6 @@ def principal_powers(values: np.ndarray) -> np.ndarray:
 
 def _moments(values: np.ndarray) -> np.ndarray:
     return values @ values.T
-
-
-def quantile(values: np.ndarray, share: float) -> float:
-    """Several times as quick as NumPy's, which interpolates."""
-    rank = int(len(values) * share)
-    return float(np.partition(values, rank)[rank])
 
 
 def _eigen(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

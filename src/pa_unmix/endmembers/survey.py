@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
+from pa_unmix.abundance.linear import HEADROOM
 from pa_unmix.abundance.simd import WIDE, load, negative_ones, prefetch, root, store
 from pa_unmix.abundance.solver import Solver
 from pa_unmix.abundance.supports import Constraint
@@ -19,7 +20,6 @@ from pa_unmix.sampling import Ranked, pixels_at, reduce_chunks
 
 _BLOCK_VALUES = 2**21
 _MOST_MISFITS = 1024
-_HEADROOM = 1 + 1e-5  # keeps the brightest pixel, rounded to float32, clear of saturation
 _AHEAD = 4 * WIDE  # pixels
 
 
@@ -30,7 +30,7 @@ class Survey(NamedTuple):
     @property
     def cover(self) -> float:
         """The common factor on the spectra with which FCLS saturates nowhere."""
-        return max(1.0, self.brightest * _HEADROOM)
+        return max(1.0, self.brightest * HEADROOM)
 
 
 def survey(

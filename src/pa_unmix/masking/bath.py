@@ -5,6 +5,7 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from pa_unmix.masking.kernels import fill_holes
+from pa_unmix.sampling import quantile
 
 _BORDER = 0.04  # of the frame's side
 
@@ -23,7 +24,7 @@ def bath_level(image: np.ndarray, *, clipped: bool) -> float | None:
     if min(image.shape) < 16 or zero <= 0 or not (clipped or image.min() < -zero):
         return None
     # One very bright vessel should not make a class of its own.
-    otsu = float(threshold_otsu(np.minimum(image, _quantiles(image, 0.98))))
+    otsu = float(threshold_otsu(np.minimum(image, quantile(image, 0.98))))
     bright = image > otsu
     fill_holes(bright[None])
     labels, count = ndimage.label(bright)
@@ -39,7 +40,8 @@ def bath_level(image: np.ndarray, *, clipped: bool) -> float | None:
 
     # Around a bright organ there is dim tissue, whose signal stays positive. Water has none of
     # its own: its artefacts swing about zero.
-    low, middle, high = _quantiles(image[border & ~body], 0.1, 0.5, 0.9 if cut else 0.97)
+    water = image[border & ~body]
+    low, middle, high = (quantile(water, share) for share in (0.1, 0.5, 0.9 if cut else 0.97))
     swings = low <= zero and _flanked(body, image <= zero) if clipped else low < -0.2 * high
     return float(min((otsu + high) / 2, 2 * high - middle)) if swings else None
 
@@ -49,11 +51,6 @@ def _flanked(body: np.ndarray, dark: np.ndarray) -> bool:
     near = ndimage.maximum_filter(body, 1 + 4 * _width(body)) & ~body
     near[: round(np.nonzero(body)[0].mean())] = False
     return bool(dark[near].sum() > 0.1 * near.sum())
-
-
-def _quantiles(values: np.ndarray, *shares: float) -> np.ndarray:
-    """Several times as fast as `np.quantile`."""
-    return np.sort(values, axis=None)[[int(share * values.size) for share in shares]]
 
 
 def _width(image: np.ndarray) -> int:

@@ -12,7 +12,7 @@ from pa_unmix.frames import Step, by_frames
 from pa_unmix.masking.foreground import fit_threshold
 from pa_unmix.outline import rasterise
 from pa_unmix.spectra.library import library
-from pa_unmix.spectra.model import combine
+from pa_unmix.spectra.model import bands_of, combine
 from pa_unmix.stack import as_mask, check_stack, select_bands
 from pa_unmix.workflow.extraction import extract
 from pa_unmix.workflow.fluence import correction
@@ -116,7 +116,7 @@ def given_spectra(settings: SpectraSettings, wavelengths: Any) -> xr.DataArray:
 
 
 def _spectra(settings: SpectraSettings, stack: xr.DataArray, recipe: Recipe) -> xr.DataArray:
-    spectra = given_spectra(settings, stack.indexes["wavelength"].values)
+    spectra = given_spectra(settings, bands_of(stack))
     return spectra if recipe.unmix.method == "ica" else solvable_spectra(spectra, stack)
 
 
