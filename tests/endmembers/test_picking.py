@@ -39,7 +39,7 @@ def test_regions(inks):
     assert inks["labels"].values[picked["source_y"], picked["source_x"]].tolist() == [1, 3]
 
 
-def test_only_the_picked_frames_are_read_until_cover_is_asked_for(inks):
+def test_the_brightest_frame_sets_the_scale_unless_that_is_put_off(inks):
     read = []
 
     def frame(block_id):
@@ -48,10 +48,12 @@ def test_only_the_picked_frames_are_read_until_cover_is_asked_for(inks):
 
     lazy = da.map_blocks(frame, chunks=((8,), (1,) * 5, (96,), (192,)), meta=np.empty((0,) * 4))
     stack = pu.as_stack(lazy, inks["wavelength"], dims=("wavelength", "t", "y", "x"))
-    picked = pick_points(stack, [(1, *point) for point in DEEP_POINTS])
-    pick_regions(stack, [inks["labels"] == 1], frame={"t": 3})
+    points = [(1, *point) for point in DEEP_POINTS]
+    picked = pick_points(stack, points, every_frame=False)
+    pick_regions(stack, [inks["labels"] == 1], frame={"t": 3}, every_frame=False)
     assert read == [1, 3]
     np.testing.assert_allclose(cover(picked, stack), picked * 5 / 2, rtol=1e-4)
+    np.testing.assert_allclose(pick_points(stack, points), picked * 5 / 2, rtol=1e-4)
 
 
 def test_picks_that_cannot_be_unmixed_still_give_spectra(inks):

@@ -15,6 +15,7 @@ from pa_unmix.endmembers.purity import at_brightest
 from pa_unmix.endmembers.scene import read_tiles, with_sources
 from pa_unmix.endmembers.survey import survey
 from pa_unmix.errors import InputError
+from pa_unmix.frames import frame_count
 from pa_unmix.jit import exact_float
 from pa_unmix.spectra.likeness import spectral_angle
 from pa_unmix.spectra.model import as_spectra, at_bands, bands_of, names_of
@@ -37,12 +38,13 @@ def pick_points(
     radius: float = 2,
     names: Sequence[str] | None = None,
     mask: Any = None,
+    every_frame: bool = True,
 ) -> xr.DataArray:
     """The mean spectrum within ``radius`` pixels of each point, in its own frame.
 
-    A point has a pixel index for each of the stack's dims after ``wavelength``. Only the points'
-    frames are read, and the spectra are scaled so that `fcls` saturates at none of those frames'
-    pixels inside ``mask``. `cover` extends that to the whole stack.
+    A point has a pixel index for each of the stack's dims after ``wavelength``. The spectra are
+    scaled so that `fcls` saturates at no pixel inside ``mask``. Without ``every_frame`` only the
+    points' frames are read, and `cover` can see to the others later.
     """
     stack = check_stack(stack)
     places = np.atleast_2d(np.asarray(points, dtype=float)).round()
@@ -57,7 +59,7 @@ def pick_points(
         rows, columns = rows[abs(rows - y) <= radius], columns[abs(columns - x) <= radius]
         disc = np.nonzero((rows[:, None] - y) ** 2 + (columns - x) ** 2 <= radius**2)
         picks.append(_Pick(tuple(frame), rows[disc[0]], columns[disc[1]], (y, x)))
-    return _pick(stack, picks, names, mask)
+    return _pick(stack, picks, names, mask, every_frame)
 
 
 def pick_regions(
@@ -67,6 +69,7 @@ def pick_regions(
     frame: Mapping[str, int] | Sequence[Mapping[str, int]] | None = None,
     names: Sequence[str] | None = None,
     mask: Any = None,
+    every_frame: bool = True,
 ) -> xr.DataArray:
     """The mean spectrum of each boolean ``(y, x)`` region, scaled as by `pick_points`.
 
@@ -88,7 +91,7 @@ def pick_regions(
         y, x = pixels[((pixels - pixels.mean(axis=0)) ** 2).sum(axis=1).argmin()]
         index = _checked_index([*(own[dim] for dim in outer), y, x], stack, "region")
         picks.append(_Pick(index[:-2], pixels[:, 0], pixels[:, 1], index[-2:]))
-    return _pick(stack, picks, names, mask)
+    return _pick(stack, picks, names, mask, every_frame)
 
 
 def cover(spectra: xr.DataArray, stack: xr.DataArray, *, mask: Any = None) -> xr.DataArray:
@@ -107,12 +110,17 @@ def _checked_index(place: Any, stack: xr.DataArray, what: str) -> tuple[int, ...
 
 
 def _pick(
-    stack: xr.DataArray, picks: Sequence[_Pick], names: Sequence[str] | None, mask: Any
+    stack: xr.DataArray,
+    picks: Sequence[_Pick],
+    names: Sequence[str] | None,
+    mask: Any,
+    every_frame: bool,
 ) -> xr.DataArray:
     if not picks:
         raise InputError("Nothing is picked. Add a point or a region.")
     frames = list(dict.fromkeys(pick.frame for pick in picks))
-    tiles = read_tiles(stack, as_mask(mask, stack), [(*frame, ...) for frame in frames])
+    mask = as_mask(mask, stack)
+    tiles = read_tiles(stack, mask, [(*frame, ...) for frame in frames])
     images = [np.asarray(image, exact_float(image)) for image, _ in tiles]
     # NaN outside the mask, where no pixel counts as alike.
     norms = [
@@ -127,10 +135,11 @@ def _pick(
     with contextlib.suppress(InputError):
         check_solvable(values, [""] * len(values))
         dims = ("wavelength", "y", "x")
-        values *= max(
-            survey(xr.DataArray(image, dims=dims), xr.DataArray(own, dims=dims[1:]), values).cover
-            for image, own in tiles
-        )
+        read = [
+            (xr.DataArray(tile, dims=dims), xr.DataArray(own, dims=dims[1:])) for tile, own in tiles
+        ]
+        parts = [(stack, mask)] if every_frame and len(frames) < frame_count(stack) else read
+        values *= max(survey(*part, values).cover for part in parts)
     places = np.array([(*pick.frame, *pick.centre) for pick in picks]).T
     return with_sources(as_spectra(values, bands_of(stack), names), stack, places)
 
