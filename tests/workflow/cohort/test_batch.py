@@ -311,3 +311,23 @@ def test_memory_does_not_grow_with_the_number_of_scans(tmp_path, out):
     finally:
         tracemalloc.stop()
     assert held[0] < cube.nbytes
+
+
+def test_fcls_gives_a_cohort_one_scale(scan, tmp_path, out):
+    bright = make_scan(tmp_path / "con.ome.tif", names=["tumour"], gain=3)
+    late = make_scan(tmp_path / "late.ome.tif", names=["tumour"], gain=2)
+    recipe = pu.Recipe(unmix={"method": "fcls"})
+    run([scan, bright], out, recipe)
+    assert [o.message for o in run([scan, bright, late], out, recipe)] == [""] * 3
+    thb = pd.read_csv(out / "regions.csv").groupby("scan")["thb"].mean()
+    assert (thb / thb["a"]).to_dict() == pytest.approx({"a": 1, "scan_con": 3, "late": 2}, 1e-4)
+
+
+def test_fcls_without_the_shadow_gives_shares_at_any_brightness(scan, tmp_path, out):
+    bright = make_scan(tmp_path / "bright.ome.tif", names=["tumour"], gain=20)
+    recipe = WINDOWS.replace(unmix={"method": "fcls", "shadow": False})
+    assert [o.message for o in run([scan, bright], out, recipe)] == ["", ""]
+    table = pd.read_csv(out / "regions.csv")
+    so2 = pu.measure_regions(pu.read(scan), Notes.load(notes_path(scan)))["so2"]
+    np.testing.assert_allclose(table[["so2", "HbO2"]].T, [[*so2, *so2]] * 2, atol=1e-5)
+    assert 'class="alert"' not in (out / "report.html").read_text("utf-8")

@@ -120,7 +120,8 @@ def run(
 
     waiting = [item for item in items if item.job]
     with scheduled(scheduler if waiting else None):
-        _run_all(waiting)
+        _share_scale(items, recipe)
+        _run_all([item for item in waiting if item.job])
     absent = rows.absent_from(list(scans)) if rows else {}
     if any(item.digest for item in items):
         report("Report", 0, 1)
@@ -161,6 +162,23 @@ def _check(
     if not overwrite:
         folders.check_replaceable(item.folder, job.made_from)
     item.job = job
+
+
+def _share_scale(items: Sequence[_Item], recipe: Recipe) -> None:
+    """Give all scans the FCLS scale of the brightest, so that their amounts can be compared."""
+    settings, waiting = recipe.unmix, [item for item in items if item.job]
+    automatic = settings.method == "fcls" and settings.shadow and settings.scale == "auto"
+    if not automatic or recipe.spectra.extract or not waiting or len(items) < 2:
+        return
+    fitted = [Recipe.from_toml(item.digest.facts["recipe"]) for item in items if item.digest]
+    for item in track("Finding the scale", waiting):
+        with item.attempt():
+            assert item.job is not None
+            fitted.append(item.job.scan.plan(item.job.recipe).recipe)
+    shared = settings.replace(scale=max((float(own.unmix.scale) for own in fitted), default=1))
+    for item in waiting:
+        if job := item.job:
+            item.job = job._replace(recipe=job.recipe.replace(unmix=shared))
 
 
 def _run_all(items: Sequence[_Item]) -> None:

@@ -7,6 +7,7 @@ moment leaves nothing that the next takes for whole, and nothing that it may not
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ SCAN_FILES = (MAPS, CHANGES, OVERVIEW, RECIPE, NOTES, DIGEST, TABLE, SUMMARY)
 COHORT_FILES = (TABLE, SUMMARY, REPORT)
 _EDITABLE = (RECIPE, TABLE, SUMMARY)
 _STAGE = ".partial"
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -69,6 +71,8 @@ def name_folders(out: Path, scans: Sequence[tuple[Path, str]]) -> list[str]:
 
 def _names(path: Path, name: str) -> Iterator[str]:
     name = name.strip(". ") or "scan"
+    if _WINDOWS_DEVICE.fullmatch(name):
+        name = f"scan_{name}"
     yield name
     parents = [parent.name for parent in path.parents if parent.name not in ("", name)]
     yield from ("_".join([*parents[depth::-1], name]) for depth in range(min(3, len(parents))))

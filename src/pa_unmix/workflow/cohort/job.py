@@ -51,12 +51,11 @@ class Job(NamedTuple):
         frame, anatomy, where = sample_frame(maps, scan.stack, scan.ultrasound, areas)
         counts = [saturated(maps["abundance"]), maps["mask"]] if survey.saturates else []
         pictures = [*frame.data_vars.variables.values(), anatomy.variable]
-        # Apart from the pass, in which Dask can then join each map's tasks to the writer's.
         views = compute("Overview", *(picture.data for picture in pictures))
         pixels = [view.copy() for view in views]  # the digest outlives the scan and its maps
         sums = [flag.data.sum() for flag in counts]
-        values = io.write(maps, folder / folders.MAPS, alongside=[*sums, *survey.pending])
-        totals, pending = values[: len(sums)], values[len(sums) :]
+        # As lists they go unfused: Dask would sort the parts of each fused task at every call.
+        totals, pending = io.write(maps, folder / folders.MAPS, alongside=[sums, survey.pending])
         measured = survey.finish(pending)
 
         facts = {

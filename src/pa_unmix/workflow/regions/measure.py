@@ -71,7 +71,10 @@ def measure_regions(
     notes, mask, ultrasound
         As for `pa_unmix.unmix`.
     """
-    return _measure(stack, labels, recipe, names, notes, mask, ultrasound).table
+    plan, areas = _fit(stack, labels, recipe, names, notes, mask, ultrasound)
+    recipe = plan.recipe  # the windows do not enter this table, and their maps cost time
+    recipe = recipe.replace(regions=recipe.regions.replace(baseline=None, response=None))
+    return measure(plan._replace(recipe=recipe), areas).table
 
 
 def measure_response(
@@ -89,10 +92,10 @@ def measure_response(
     It has the ``mean`` over time. With the recipe's windows it also has ``baseline``,
     ``response``, ``change``, ``responding_fraction``, ``peak``, ``time_to_peak`` and ``auc``.
     """
-    return _measure(stack, labels, recipe, names, notes, mask, ultrasound).summary
+    return measure(*_fit(stack, labels, recipe, names, notes, mask, ultrasound)).summary
 
 
-def _measure(
+def _fit(
     stack: xr.DataArray,
     labels: Any,
     recipe: Recipe | None,
@@ -100,13 +103,19 @@ def _measure(
     notes: Notes | None,
     mask: Any,
     ultrasound: xr.DataArray | None,
-) -> Measured:
+) -> tuple[Plan, Areas]:
+    """For tables alone, which need no pixel outside the regions solved."""
     stack = check_stack(stack)
     areas = find_areas(labels, stack, names)
     notes = notes or (labels if isinstance(labels, Notes) else Notes())
     notes = notes if mask is None else replace(notes, mask=mask)
     plan = make_plan(loaded_if_small(stack), recipe, notes=notes, ultrasound=ultrasound)
-    return measure(plan, areas)
+    check_survey(plan.stack, areas, plan.recipe)
+    pointwise = plan.recipe.unmix.method != "ica" and not plan.recipe.so2.decolour
+    if pointwise and plan.mask is not None and not areas.varying:
+        inside = areas.painted({}, stack.shape[-2:]) != 0
+        plan = plan._replace(mask=plan.mask.copy(data=plan.mask.data & inside))
+    return plan, areas
 
 
 def measure(plan: Plan, areas: Areas) -> Measured:
