@@ -4,8 +4,11 @@ import subprocess
 import sys
 
 import h5py
+import nibabel
+import nrrd
 import numpy as np
 import PIL.Image
+import psutil
 import pytest
 import tifffile
 from hypothesis import given
@@ -30,6 +33,8 @@ def test_every_format_gives_the_same_stack(tmp_path, cube, name):
     assert (block.flags.c_contiguous, block.dtype) == (True, np.uint16)
     for values in (block, stack.values, pu.read(path, lazy=False, **options).data):
         np.testing.assert_array_equal(values, cube[:, 1])
+    held = [*psutil.Process().open_files(), *getattr(psutil.Process(), "memory_maps", list)()]
+    assert str(tmp_path) not in repr(held)  # Windows could neither move nor delete such a file
     assert io.read_image(path).size == stack.size
     assert ("Needs" in dict(io.describe(path))) == bool(options)
 
@@ -160,3 +165,77 @@ def test_asking_whether_a_file_can_be_read_loads_no_numerical_library(tmp_path):
         "assert io.scan_name(sys.argv[1]) == 'a' and 'numpy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path / "a.raw.3d.PAMODE"], check=True)
+
+
+@pytest.mark.parametrize("count", [3, 40])
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}, {"metadata": None}])
+def test_pages_are_one_array_only_if_they_are_alike(tmp_path, count, options):
+    images = coded(1, count)[:, 0]
+    for name, pages in {"alike.tif": images, "preview.tif": [*images, images[0, ::2]]}.items():
+        with tifffile.TiffWriter(tmp_path / name) as file:
+            for number, page in enumerate(pages):
+                file.write(page, software="x" * 2 * (number == 20), **options)
+    np.testing.assert_array_equal(io.read_image(tmp_path / "alike.tif"), images)
+    assert len(io.datasets(tmp_path / "preview.tif")) > 1
+
+
+def test_stored_calibrations_are_applied(tmp_path, cube):
+    signed = cube[:, 0].astype(int) - 100
+    metadata = {"axes": "CYX", "cf": 0, "c0": -32768.0, "c1": 1.0}
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, (signed + 32768).astype("u2"), imagej=True, metadata=metadata)
+    np.testing.assert_array_equal(pu.read(path, wavelengths=BANDS), signed)
+    tifffile.imwrite(path, cube[:, 0], imagej=True, metadata=metadata | {"cf": 4})
+    with pytest.raises(pu.InputError, match="calibrated"):
+        pu.read(path, wavelengths=BANDS)
+
+    header = saved(tmp_path, "bip.hdr", cube[:, 0])[0]
+    text = header.read_text("ascii")
+    header.write_text(text + "data gain values = {1, 2, 3, 4, 5}\n", "ascii")
+    np.testing.assert_array_equal(pu.read(header), cube[:, 0] * np.c_[1:6][..., None])
+    header.write_text(text.replace("Micrometers", "Wavenumber"), "ascii")
+    with pytest.raises(pu.InputError, match="does not state its wavelengths"):
+        pu.read(header)
+
+
+@pytest.mark.parametrize("name", ["a.nii", "a.nrrd"])
+@pytest.mark.parametrize(
+    ("plane", "upright"),
+    [
+        ([[1, 0], [0, 1]], True),
+        ([[-1, 0], [0, -1]], True),
+        ([[0, 1], [1, 0]], False),
+        ([[1, 0], [0, -1]], False),
+    ],
+)
+def test_a_turned_image_needs_its_axes_named(tmp_path, cube, name, plane, upright):
+    matrix, path = np.eye(4), tmp_path / name
+    matrix[:2, :2] = np.multiply(plane, [0.2, 0.1])
+    if name == "a.nii":
+        image = nibabel.Nifti1Image(cube[:, 0].T, matrix)
+        image.header.set_xyzt_units("mm")
+        nibabel.save(image, path)
+    else:
+        space = {"space": "RAS", "space directions": matrix[:3, :3].T, "space units": ["mm"] * 3}
+        nrrd.write(str(path), cube[:, 0].T, space)
+    if not upright:
+        with pytest.raises(pu.InputError, match=r"which way is depth.*--dims x,y,wavelength"):
+            pu.read(path, wavelengths=BANDS)
+    stack = pu.read(path, wavelengths=BANDS, dims=None if upright else "x,y,wavelength")
+    np.testing.assert_array_equal(stack, cube[:, 0])
+    assert [stack.y[1], stack.x[1]] == pytest.approx([0.1, 0.2])
+
+
+def test_a_placeholder_is_no_pixel_size(tmp_path, cube):
+    image = nibabel.Nifti1Image(cube[:, 0].T, np.eye(4))
+    image.header.set_xyzt_units("mm")
+    nibabel.save(image, tmp_path / "a.nii")
+    assert "y" not in pu.read(tmp_path / "a.nii", wavelengths=BANDS).coords
+
+
+def test_a_corrected_wavelength_never_shifts_the_others(tmp_path, cube):
+    np.savez(tmp_path / "a.npz", pa=cube[:3, 0], wavelengths=[800, 700, 760])
+    with pytest.raises(pu.InputError, match="file's order"):
+        pu.read(tmp_path / "a.npz", wavelengths=[700, 750, 800])
+    stack = pu.read(tmp_path / "a.npz", wavelengths=[800, 700, 750])
+    np.testing.assert_array_equal(stack, cube[[1, 2, 0], 0])

@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import h5py
@@ -8,6 +9,8 @@ import pytest
 import pa_unmix as pu
 from pa_unmix import io
 from pa_unmix.outline import rasterise
+from pa_unmix.workflow.recipe import StackSettings
+from pa_unmix.workflow.scan import open_scan
 from tests.io.scanner_files import BANDS, coded, dicom, in_sweeps, item, ithera, vevo, vevo_binary
 
 B_MODE = {"Samples": 6, "Lines": 4, "Depth-Offset": 4, "Depth": 9, "Width": 6, "Centre": 0}
@@ -85,6 +88,27 @@ def test_ithera_image_ultrasound_and_region_overlay(tmp_path):
         centre = [float((image * image[dim]).sum() / image.sum()) for dim in "yx"]
         assert centre == pytest.approx([-0.35, 0.15])
     np.testing.assert_array_equal(rasterise(io.read_outlines(folder)[0].vertices, stack), stack[0])
+
+    resized = open_scan(folder, given=StackSettings(pixel_mm=0.3))
+    echo = resized.ultrasound
+    assert [(echo * echo[d]).sum() / echo.sum() for d in "yx"] == pytest.approx([0.6, 1.5])
+    inside = rasterise(resized.notes.outlines[0].vertices, resized.stack)
+    np.testing.assert_array_equal(inside, stack[0])
+
+
+def test_an_older_ithera_volume_needs_its_axes_named(tmp_path):
+    cube = coded(1, rows=12, columns=4)
+    header = ithera(tmp_path, cube) / "Scan_7.msot"
+    older = "<Resolution>4</Resolution><Roi>0.002</Roi><NumOfFrames>3</NumOfFrames>"
+    probe = "<HARDWARE-DESC><TRANSDUCER>msot3</TRANSDUCER></HARDWARE-DESC><ScanNode>"
+    text = re.sub("<FIELD-OF-VIEW>.*</FIELD-OF-VIEW>", older, header.read_text("ascii"))
+    header.write_text(text.replace("<ScanNode>", probe), "ascii")
+    cube.astype("<f8").tofile(header.parent / "RECONs/guid-0.bin")
+    with pytest.raises(pu.InputError, match="--dims wavelength,z,y,x"):
+        pu.read(header)
+    stack = pu.read(header, dims="wavelength,z,y,x")
+    np.testing.assert_array_equal(stack, cube.reshape(5, 3, 4, 4))
+    assert ("z" in stack.coords, stack.x[1] - stack.x[0]) == (False, 0.5)
 
 
 def test_ithera_stage_positions_become_slices(tmp_path):

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -197,3 +198,23 @@ def test_a_cluster_writes_the_same(tmp_path, unmixed):
             )
             xr.testing.assert_identical(pu.read_maps(tmp_path / f"a{ending}").compute(), expected)
     assert (peak, progress[-1]) == (expected["thb"].max(), (5, 5))
+
+
+def test_a_file_that_is_held_for_a_moment_is_still_replaced(tmp_path, monkeypatch):
+    path, replace, refusals = tmp_path / ("long" * 40 + ".csv"), Path.replace, [2]
+
+    def as_on_windows(source, target):
+        if refusals[0]:
+            refusals[0] -= 1
+            raise PermissionError(13, "Access is denied", str(source))
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    monkeypatch.setattr("pa_unmix.io.atomic._WAITS_SECONDS", (0, 0))
+    with io.atomic_path(path) as scratch:
+        assert len(str(scratch)) < len(str(path)) + 25
+        scratch.write_bytes(b"first")
+    refusals[0] = 3
+    with pytest.raises(pu.InputError, match="Close it"), io.atomic_path(path) as scratch:
+        scratch.write_bytes(b"second")
+    assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"first")

@@ -1,15 +1,18 @@
 """Files and folders that appear whole or not at all."""
 
 import errno
-import glob
 import secrets
 import shutil
+import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.paths import PathLike, as_paths
+
+_WAITS_SECONDS = (0.05, 0.2, 0.5, 1.0)
 
 
 @contextmanager
@@ -19,8 +22,10 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     If the block fails, whatever was at ``path`` stays. Missing parent folders are made.
     """
     target = as_paths(path)[0].resolve()
-    # Not mkdtemp: on Windows, files would keep that folder's private permissions.
-    scratch = target.with_name(f".{target.name}.{secrets.token_hex(4)}.partial")
+    # Short, as paths on Windows end at 260 characters. Not mkdtemp: there, files would keep that
+    # folder's private permissions.
+    mark = f".{zlib.crc32(target.name.encode(errors='replace')):08x}"
+    scratch = target.with_name(f"{mark}-{secrets.token_hex(2)}.partial")
     try:
         scratch.mkdir(parents=True)
     except OSError as error:
@@ -28,27 +33,38 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     try:
         written = scratch / target.name
         yield written
-        _replace(written, target, scratch / f"{target.name}.earlier")
+        _replace(written, target, scratch / ".earlier")
     except OSError as error:
-        if error.errno != errno.ENOSPC:
-            raise
-        raise InputError(f"The disk is full, so {target} was not written. Make room.") from error
+        if error.errno == errno.ENOSPC:
+            message = f"The disk is full, so {target} was not written. Make room."
+            raise InputError(message) from error
+        if scratch.name in str(error):
+            raise _cannot_write(target, error) from error
+        raise
     finally:
         _remove(scratch)
-    for left_by_a_kill in target.parent.glob(f".{glob.escape(target.name)}.{'?' * 8}.partial"):
+    for left_by_a_kill in target.parent.glob(f"{mark}-????.*"):
         _remove(left_by_a_kill)
 
 
 def _replace(written: Path, target: Path, aside: Path) -> None:
     try:
         if written.is_dir() and target.is_dir():  # no system replaces a folder that has content
-            target.rename(aside)
-        written.replace(target)
-    except OSError as error:
-        raise _cannot_write(target, error) from error
+            _move(target, aside)
+        _move(written, target)
     finally:
         if aside.exists() and not target.exists():
-            aside.rename(target)
+            _move(aside, target)
+
+
+def _move(path: Path, target: Path) -> None:
+    """Windows refuses while a virus scanner, or a viewer that shows it, has a file open."""
+    for seconds in _WAITS_SECONDS:
+        with suppress(PermissionError):
+            path.replace(target)
+            return
+        time.sleep(seconds)
+    path.replace(target)
 
 
 def _remove(scratch: Path) -> None:
@@ -61,5 +77,5 @@ def _remove(scratch: Path) -> None:
 def _cannot_write(target: Path, error: OSError) -> InputError:
     return InputError(
         f"Cannot write {target} ({error.strerror}). Close it in other programs, "
-        "or choose another place."
+        "or choose another place or a shorter path."
     )

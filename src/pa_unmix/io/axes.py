@@ -88,17 +88,23 @@ def if_upright(image: Image, directions: np.ndarray) -> Image:
     along = np.abs(directions).argmax(axis=1).tolist()
     if along == [0, 1] and directions[0, 0] * directions[1, 1] > 0:
         return image
-    names = dict(zip(image.dims, unnamed(len(image.dims)), strict=True))
+    return in_doubt(image, "its orientation matrix turns or mirrors the image")
+
+
+def in_doubt(image: Image, cause: str) -> Image:
+    """The image with no name on its axes in space, so that the user must say which is depth."""
+    others = zip(image.dims, unnamed(len(image.dims)), strict=True)
+    names = {dim: dim if dim in ("wavelength", "t") else other for dim, other in others}
     stored = without_single_axes(image).dims
-    bands = next((dim for dim in reversed(stored) if dim not in ("x", "y", "t")), None)
-    example = ",".join("wavelength" if dim == bands else dim for dim in stored)
+    free = [dim for dim in stored if dim not in ("x", "y", "t") and "wavelength" not in stored]
+    example = ",".join("wavelength" if dim in free[-1:] else dim for dim in stored)
     return replace(
         image,
         dims=tuple(names.values()),
-        coords={names[dim]: values for dim, values in image.coords.items() if dim != "t"},
-        doubt="its orientation matrix turns or mirrors the image, and does not say which way is "
-        "depth. Look at it, and name the axes, with y for the one that leads away from the probe: "
-        f"for example dims={example!r} in Python, or --dims {example}.",
+        coords={names.get(dim, dim): values for dim, values in image.coords.items()},
+        doubt=f"{cause}, so it is not known which way is depth. Look at it, and name the axes, "
+        f"with y for the one that leads away from the probe: for example dims={example!r} in "
+        f"Python, or --dims {example}.",
     )
 
 
@@ -121,7 +127,7 @@ def _users_names(image: Image, dims: Dims) -> tuple[Image, list[str]]:
 
 
 def _listed(dims: Sequence[str]) -> list[str]:
-    return re.findall(r"\w+", dims.lower()) if isinstance(dims, str) else list(map(str, dims))
+    return re.findall(r"-?\w+", dims.lower()) if isinstance(dims, str) else list(map(str, dims))
 
 
 def _could_be_stack(image: Image) -> bool:

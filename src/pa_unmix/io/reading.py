@@ -106,9 +106,14 @@ def read_ultrasound(
 
 
 def read_outlines(path: Paths, *, dataset: str | None = None) -> "list[Outline]":
-    """The regions that are stored with the scan, in the stack's mm."""
+    """The regions that are stored with the scan, in the mm that the file gives the stack."""
     with opened(path) as scan:
-        return scan.outlines(scan.shown(dataset)) if scan.outlines else []
+        if scan.outlines is None:
+            return []
+        name = scan.shown(dataset)
+        # Without a field of view, their mm would be taken for pixels.
+        unplaced = name is not None and scan.images[name]().coords.get("y") is None
+        return [] if unplaced else scan.outlines(name)
 
 
 def read_maps(path: Paths, *, dataset: str | None = None) -> xr.Dataset:

@@ -246,7 +246,11 @@ class Taken(Source):
             self.source.fill(out, start)
         elif wanted.ndim == 1 and (np.diff(wanted) == -1).all():
             self.source.fill(np.flip(out, self.axis), start)
-        elif (wanted.ndim == 1 or len(wanted) > 1) and high - low < 2 * wanted.size:
+        elif (
+            (wanted.ndim == 1 or len(wanted) > 1)
+            and high - low < 2 * wanted.size
+            and (self.source.grain[self.axis] > 1 or out.nbytes < wanted.size * _SEEK_BYTES)
+        ):  # one read and a copy is quicker than many small reads
             shape = list(out.shape)
             shape[self.axis : self.axis + wanted.ndim] = [high - low + 1]
             covering = np.empty(shape, self.dtype)
@@ -285,6 +289,7 @@ class Scaled(Source):
 
     def __init__(self, source: Source, slope: ArrayLike, intercept: ArrayLike = 0.0) -> None:
         super().__init__(source.shape, np.result_type(source.dtype, np.float32), source.grain)
+        np.broadcast_shapes(np.shape(slope), np.shape(intercept), self.shape)
         self.source, self.slope, self.intercept = source, slope, intercept
 
     def fill(self, out: np.ndarray, start: Sequence[int]) -> None:

@@ -28,6 +28,9 @@ _MOST_TITLE_ROWS = 100
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "-", "--", "null", "none"}
 _OUR_NOTE = re.compile(rf"(.*) \(({SIGNAL}|{PER_MM}|{TABLE})(?:; absorber: (.*))?\)", re.DOTALL)
 _UNIT_NOTE = re.compile(r"(.+?)\s*[(\[].*[)\]]")
+_SHEET_ERROR = r"#(?:N/A|[A-Z/0]+[!?])$"
+_COMMENT = re.compile(rf"(?!{_SHEET_ERROR})#")
+_SPOILT = re.compile(rf"(?i){_SHEET_ERROR}|nan$|n/?a$|-?inf(inity)?$|\D*\d{{3}}")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
 
 
@@ -48,6 +51,9 @@ def read_spectra(path: PathLike) -> xr.DataArray:
             for n, title in enumerate(header)
             if n not in axes and (title or n > axes[0]) and np.isfinite(values[:, n]).any()
         ]
+        for n, title in enumerate(header):
+            if n not in (*axes, *columns) and _read_title(title)[2]:
+                raise InputError(f"the column {title} has no numbers. Fill it in, or remove it.")
         if not columns:
             raise InputError("it has wavelengths, and no column of values beside them.")
         # Spectrometers repeat the wavelengths before each sample.
@@ -124,6 +130,12 @@ def _is_data(row: Sequence[Cell]) -> bool:
     return len(cells) > 1 and (numbers[0] or mistyped) and not _names_wavelengths(cells[0])
 
 
+def _lacks_wavelength(row: Sequence[Cell], neighbour: Sequence[Cell]) -> bool:
+    """A row at the table's edge whose wavelength is spoilt. It is no title, nor a footer."""
+    alike = [_number(cell) is None for cell in row[1:]] == [cell == "" for cell in neighbour[1:]]
+    return alike and bool(_SPOILT.match(str(row[0]))) and not str(row[0]).endswith((":", "="))
+
+
 def _header_and_body(rows: list[list[Cell]]) -> tuple[list[str], list[list[Cell]]]:
     """The body runs from the first row of numbers to the last. Titles and footers are dropped."""
     first = next((position for position, row in enumerate(rows) if _is_data(row)), None)
@@ -133,11 +145,15 @@ def _header_and_body(rows: list[list[Cell]]) -> tuple[list[str], list[list[Cell]
             "and each spectrum in a column after it."
         )
     last = next(position for position in reversed(range(len(rows))) if _is_data(rows[position]))
+    while first and _lacks_wavelength(rows[first - 1], rows[first]):
+        first -= 1
+    while last + 1 < len(rows) and _lacks_wavelength(rows[last + 1], rows[last]):
+        last += 1
     above = [[str(cell).lstrip("#% ") for cell in row] for row in rows[:first]]
     body = [
         row
         for row in rows[first : last + 1]
-        if not str(row[0]).startswith("#") and row not in rows[max(0, first - 2) : first]
+        if not _COMMENT.match(str(row[0])) and row not in rows[max(0, first - 2) : first]
     ]
     used = [n for n, column in enumerate(zip(*body, strict=True)) if set(column) != {""}]
     return _header(above, used) or [""] * len(rows[0]), body

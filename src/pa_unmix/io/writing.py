@@ -60,8 +60,8 @@ def _check_target(target: Path, plan: Plan, overwrite: bool) -> None:
         ours = is_stack = False
     if not ours:
         raise InputError(
-            f"{target} exists and is not a result of PA Unmix, so it is not replaced. "
-            "Choose another name, or remove it yourself."
+            f"{target} exists and is not a result that this PA Unmix can read, so it is not "
+            "replaced. Choose another name, or remove it yourself."
         )
     source = Path(plan.maps[plan.stack].attrs.get("source", "")) if plan.stack else target
     if is_stack and source.exists() and source.samefile(target):

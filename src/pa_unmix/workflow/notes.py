@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -10,10 +10,11 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from pa_unmix.errors import InputError
+import pa_unmix
 from pa_unmix.io.atomic import atomic_path
 from pa_unmix.io.paths import locate, naming, scan_name
-from pa_unmix.outline import Outline
+from pa_unmix.io.stored import check_version
+from pa_unmix.outline import Outline, from_pixels, to_pixels
 from pa_unmix.workflow.recipe import StackSettings
 
 FORMAT_VERSION = 1
@@ -32,7 +33,8 @@ class Notes:
         A painted mask, which takes the place of the recipe's.
     surface, crop
         A skin line or closed outline, and a polygon outside which nothing is unmixed. Both are
-        ``(points, 2)``, as y and x in the stack's mm, or in its pixels if it has none.
+        ``(points, 2)``, as y and x. Like the outlines, they are in the mm that ``stack`` or else
+        the file gives, and in pixels if neither has a pixel size.
     outlines, labels, label_names
         Regions: polygons, and an integer image with a name for any of its values.
     """
@@ -45,11 +47,21 @@ class Notes:
     labels: xr.DataArray | None = None
     label_names: Mapping[int, str] = field(default_factory=dict)
 
+    def moved(self, drawn_on: xr.DataArray, stack: xr.DataArray) -> Self:
+        """The drawings on the same pixels of a scan that has been given another pixel size."""
+
+        def move(points: Any) -> Any:
+            return None if points is None else from_pixels(to_pixels(points, drawn_on), stack)
+
+        outlines = tuple(one._replace(vertices=move(one.vertices)) for one in self.outlines)
+        return replace(self, surface=move(self.surface), crop=move(self.crop), outlines=outlines)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write a NumPy ``.npz`` archive: the images, and a JSON text for all else."""
         images = {n: i for n, i in (("mask", self.mask), ("labels", self.labels)) if i is not None}
         header = {
-            "version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION,
+            "written_by": pa_unmix.__version__,
             "stack": self.stack.model_dump(exclude_none=True),
             "surface": self.surface,
             "crop": self.crop,
@@ -67,8 +79,7 @@ class Notes:
         with naming(Path(path)):
             with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as archive:
                 header = json.loads(str(archive["header"]))
-                if header["version"] != FORMAT_VERSION:
-                    raise InputError(f"its format, {header['version']}, needs a newer PA Unmix.")
+                check_version(header["format_version"], FORMAT_VERSION)
                 images = {n: xr.DataArray(archive[n], dims=d) for n, d in header["dims"].items()}
             return cls(
                 stack=StackSettings(**header["stack"]),

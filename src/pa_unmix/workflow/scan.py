@@ -1,5 +1,6 @@
 """Opening a scan's file as a recipe and the scan's own notes say."""
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import xarray as xr
 
 from pa_unmix import io
+from pa_unmix.stack import axis, spacing, with_pixel_size
 from pa_unmix.workflow.notes import Notes, find_notes
 from pa_unmix.workflow.plan import Plan, make_plan
 from pa_unmix.workflow.recipe import Recipe, StackSettings
@@ -40,7 +42,27 @@ def open_scan(
         in_file = io.stated_options(path, dataset=(fallback | options).get("dataset"))
         options = {key: value for key, value in fallback.items() if key not in in_file} | options
     framing = {key: options.get(key) for key in ("dataset", "wavelengths")}
-    return Scan(path, io.read(path, **options), io.read_ultrasound(path, **framing), notes)
+    scan = Scan(path, io.read(path, **options), io.read_ultrasound(path, **framing), notes)
+    return _overlaid(scan, options) if "pixel_mm" in options else scan
+
+
+def _overlaid(scan: Scan, options: dict[str, Any]) -> Scan:
+    """Keep drawings and ultrasound on their pixels, though the pixel size is not the file's."""
+    path, stack, ultrasound, notes = scan
+    stored = io.read(path, **options | {"pixel_mm": None})
+    if (own := notes.stack.pixel_mm) != options["pixel_mm"]:
+        notes = notes.moved(stored if own is None else with_pixel_size(stored, own), stack)
+        notes = replace(notes, stack=notes.stack.replace(pixel_mm=options["pixel_mm"]))
+    if not notes.outlines and notes.labels is None:
+        in_file = Notes(outlines=tuple(io.read_outlines(path, dataset=options.get("dataset"))))
+        notes = replace(notes, outlines=in_file.moved(stored, stack).outlines)
+    for dim in "zyx":
+        old, new = spacing(stored, dim), spacing(stack, dim)
+        if old and new and ultrasound is not None and dim in ultrasound.indexes:
+            pixels = (ultrasound[dim].values - stored[dim].values[0]) / old
+            places = stack[dim].values if dim == "z" else stack[dim].values[0] + pixels * new
+            ultrasound = ultrasound.assign_coords({dim: axis(dim, places)})
+    return Scan(path, stack, ultrasound, notes)
 
 
 def _stated(settings: StackSettings | None) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 import warnings
 from pathlib import Path
 
+import numpy as np
 from spectral.io import envi
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.labels import in_nm, wavelengths_in
 from pa_unmix.io.paths import ENVI_DATA, beside
 from pa_unmix.io.scan import Image, Scan
-from pa_unmix.io.sources import Strided, Transposed
+from pa_unmix.io.sources import Scaled, Source, Strided, Transposed
 
 _INTERLEAVES = {
     "bsq": ("bands", "lines", "samples"),
@@ -31,11 +32,17 @@ def open_scan(path: Path) -> Scan:
     layout = envi.gen_params(header)
     order = _INTERLEAVES[header["interleave"].lower()]
     stored = Strided(binary, layout.offset, [int(header[axis]) for axis in order], layout.dtype)
+    source: Source = Transposed(stored, map(order.index, _INTERLEAVES["bip"]))
+    gains, offsets = (
+        np.array(header.get(f"data {what} values", default), float)
+        for what, default in (("gain", 1), ("offset", 0))
+    )
+    if (gains != 1).any() or offsets.any():
+        source = Scaled(source, gains, offsets)
     if "wavelength" in header:
-        bands = in_nm(header["wavelength"], header.get("wavelength units"))
-        bands = in_nm(header["wavelength"], "nm") if bands is None else bands
+        unit = header.get("wavelength units", "unknown")
+        bands = in_nm(header["wavelength"], "nm" if unit.lower() in ("", "unknown") else unit)
     else:
         bands = wavelengths_in(header.get("band names", []))
-    source = Transposed(stored, map(order.index, _INTERLEAVES["bip"]))
     image = Image(source, ("y", "x", "wavelength"), {"wavelength": bands})
     return Scan("ENVI", [binary, path], {"image": lambda: image})

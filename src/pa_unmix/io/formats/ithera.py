@@ -14,6 +14,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from pa_unmix.errors import InputError
+from pa_unmix.io.axes import in_doubt
 from pa_unmix.io.markup import parse_xml
 from pa_unmix.io.paths import beside, naming
 from pa_unmix.io.scan import HOW_TO_RECONSTRUCT, Field, Image, Scan, positions
@@ -38,7 +39,7 @@ class _View(NamedTuple):
     def shown(self) -> list[int]:
         """The vendor's axes that become our z, y and x, or just y and x."""
         if min(self.counts) > 1:
-            return [1, 0, 2]
+            return [0, 1, 2] if self.older else [1, 0, 2]
         return [0, 2] if self.counts[1] == 1 else [1, 2] if self.counts[0] == 1 else [0, 1]
 
     def grid(self, origin: tuple[float, ...]) -> dict[str, np.ndarray | None]:
@@ -52,7 +53,7 @@ class _View(NamedTuple):
     def images(self, file: Path, count: int) -> Source:
         stored = Strided(file, 0, (count, *self.counts), "<f8" if self.older else "<f4")
         if self.older:
-            return Transposed(stored, (0, 3, 1))
+            return stored if len(self.shown) == 3 else Transposed(stored, (0, 3, 1))
         source = Transposed(stored, [0, *(1 + axis for axis in self.shown)])
         return flipped(source, source.ndim - 2)
 
@@ -68,6 +69,17 @@ class _Scan:
             f"{name}/{names[:n].count(name)}" if names.count(name) > 1 else name: nodes[n]
             for n, name in enumerate(names)
         }
+
+    def view(self, name: str) -> _View:
+        node = self.nodes[name]
+        element = node.find("FIELD-OF-VIEW")
+        if element is not None and math.prod((view := _field_of_view(element)).counts) > 1:
+            return view
+        side, extent = int(node.findtext("Resolution", "")), 1e3 * float(node.findtext("Roi") or 0)
+        if self.root.findtext("{*}HARDWARE-DESC/{*}TRANSDUCER") != "msot3":
+            return _View((side, 1, side), (extent, 0, extent), older=True)
+        planes = int(node.findtext("NumOfFrames", ""))  # at a distance that is not stated
+        return _View((planes, side, side), (0, extent, extent), older=True)
 
     def binary(self, name: str) -> Path:
         return self.path.parent / "RECONs" / Path(f"{self.nodes[name].findtext('GUID')}.bin").name
@@ -93,7 +105,7 @@ class _Scan:
         numbers = order[group_by_band(pulses["nm"][order])[0]]
         first = pulses[numbers[0]]
         seconds = ticks_to_seconds(np.append(first["ticks"], self.pulses["ticks"].min()))[:-1]
-        volume = len(_view(self.nodes[name]).shown) == 3
+        volume = len(self.view(name).shown) == 3
         frames = arrange(len(first), seconds, None if volume else first["z"])
         return numbers[:, frames.sweeps], pulses[numbers[:, frames.sweeps]], frames
 
@@ -128,19 +140,11 @@ def _field_of_view(element: Element) -> _View:
     )
 
 
-def _view(node: Element) -> _View:
-    element = node.find("FIELD-OF-VIEW")
-    if element is not None and math.prod((view := _field_of_view(element)).counts) > 1:
-        return view
-    side, extent = int(node.findtext("Resolution", "")), 1e3 * float(node.findtext("Roi") or 0)
-    return _View((side, 1, side), (extent, 0, extent), older=True)
-
-
 def _reconstruction(scan: _Scan, name: str) -> Image:
     node, file = scan.nodes[name], scan.binary(name)
     if not file.is_file():
         raise InputError(f"RECONs/{file.name} is missing. Copy the whole scan folder.")
-    view, count = _view(node), len(node.findall(_IMAGES))
+    view, count = scan.view(name), len(node.findall(_IMAGES))
     numbers, pulses, frames = scan.sweeps(name)
     needed, size = count * math.prod(view.counts) * (8 if view.older else 4), file.stat().st_size
     if size != needed:
@@ -154,17 +158,19 @@ def _reconstruction(scan: _Scan, name: str) -> Image:
     energy = Field(outer, pulses["mJ"].copy(), {"units": "mJ"})
     bands = pulses["nm"].reshape(len(pulses), -1)[:, 0]
     spare = f"Images left out, as they make no whole frame: {count - numbers.size}."
-    return Image(
+    image = Image(
         Taken(view.images(file, count), numbers),
         ("wavelength", "t", "z", "y", "x"),
         {"wavelength": bands, **frames.coords, **view.grid(view.centre)},
         {"pulse_energy": energy} if (pulses["mJ"] > 0).any() else {},
         {"note": spare} if count > numbers.size else frames.attrs,
     )
+    older_volume = view.older and len(view.shown) == 3
+    return in_doubt(image, "it is a volume from older software") if older_volume else image
 
 
 def _ultrasound(scan: _Scan, file: Path, name: Any, bands: np.ndarray | None) -> Image | None:
-    own = _view(scan.nodes[name])
+    own = scan.view(name)
     element = scan.root.find("{*}MEASUREMENT-DESC/{*}ULTRA-SOUND-FIELD-OF-VIEW")
     if element is not None:
         view = _field_of_view(element)

@@ -29,7 +29,8 @@ def open_scan(path: Path) -> Scan:
     if (proxy.slope, proxy.inter) != (1, 0):
         source = Scaled(source, proxy.slope, proxy.inter)
     dims = with_unnamed([*"xyz", *[None] * 4][: len(shape)])
-    unit = header.get_xyzt_units()[0]
+    # Programs that were told no pixel size write 1 mm.
+    unit = None if header.get_zooms()[:2] == (1, 1) else header.get_xyzt_units()[0]
     coords = {
         dim: positions(size, in_our_unit(zoom, unit))
         for dim, size, zoom in zip(dims[:3], source.shape, header.get_zooms(), strict=False)

@@ -60,14 +60,23 @@ def _in_folder(folder: Path) -> list[Path]:
 def _one(file: Path) -> Image:
     with opened(file) as scan:
         image = without_single_axes(scan.images[scan.choose(None)]())
+        if image.doubt:
+            raise InputError("its axes are turned or mirrored. Save the series as one file.")
         if image.sizes.get("wavelength", 1) > 1:
             raise InputError(f"it is a scan with bands of its own. {one_or_all(file.parent)}")
     return replace(image, dims=("y", "x")) if image.dims == ("axis_0", "axis_1") else image
 
 
+def _same_pixels(a: Image, b: Image) -> bool:
+    pairs = [(a.coords.get(dim), b.coords.get(dim)) for dim in "yx"]
+    return all(p is None or q is None or np.allclose(np.ptp(p), np.ptp(q), 1e-3) for p, q in pairs)
+
+
 def _joined(images: list[Image], bands: np.ndarray | None) -> Image:
     first = images[0]
     stacked = Stacked([image.source for image in images])
+    if not all(_same_pixels(first, image) for image in images):
+        raise InputError("its images differ in pixel size. Open only those of one scan.")
     kept = [axis for axis, dim in enumerate(first.dims) if dim != "wavelength"]
     source = Transposed(stacked, [0, *(1 + axis for axis in kept)])
     own = [first.dims[axis] if first.dims[axis] in DIMS else None for axis in kept]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+import pa_unmix
 from pa_unmix.errors import InputError
 from pa_unmix.io.stored import FORMAT_VERSION, GRID, KEY, channel_dims, to_json
 from pa_unmix.stack import DIMS, check_size, spacing
@@ -47,6 +48,7 @@ class Plan(NamedTuple):
             variables[picture.name]["first_channel"] = picture.channels.start
         return {
             "format_version": FORMAT_VERSION,
+            "written_by": pa_unmix.__version__,
             "stack": self.stack,
             "attrs": to_json(self.maps.attrs),
             "sizes": dict(self.maps.sizes),
