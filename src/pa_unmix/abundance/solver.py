@@ -11,7 +11,7 @@ from pa_unmix.abundance.pixels import scratch, solve_pixels
 from pa_unmix.abundance.supports import Constraint, tabulate
 from pa_unmix.errors import InputError
 from pa_unmix.frames import block_indices
-from pa_unmix.jit import exact_float
+from pa_unmix.jit import exact_float, for_kernels
 
 MAX_COMPONENTS = 32
 # Of the spectra scaled to equal norms. Past it, float32 rounding alone moves amounts by percents.
@@ -92,8 +92,7 @@ class Solver:
         gram, shares = self.spectra @ self.spectra.T, change / (change.sum() or 1)
         given = padded, gram, shares, tabulate(self.spectra, self.constraint)
         for piece in pieces:
-            signal = block if ready else np.ascontiguousarray(block[:, *piece], exact_type)
-            signal = signal.reshape(bands, -1)
+            signal = for_kernels(block[:, *piece].reshape(bands, -1), exact_type)
             kept = _EVERY_PIXEL if mask is None else mask[piece].ravel().view(np.uint8)
             out = (
                 amounts[:, *piece].reshape(count, -1, copy=False),

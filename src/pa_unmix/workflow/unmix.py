@@ -58,9 +58,10 @@ def make_maps(plan: Plan) -> xr.Dataset:
         maps |= _decoloured_maps(plan, maps.get("so2"))
     # Every map is on the stack's own grid, so there is nothing for xarray to align.
     coords = {**maps["spectra"].coords.variables, **maps["abundance"].coords.variables}
+    indexes = {**maps["spectra"].xindexes, **maps["abundance"].xindexes}
     return xr.Dataset(
         {name: image.variable for name, image in maps.items()},
-        coords=coords,
+        coords=xr.Coordinates(coords, indexes),
         attrs={"recipe": recipe.to_toml(), "version": pa_unmix.__version__},
     )
 
