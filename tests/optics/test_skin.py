@@ -44,6 +44,17 @@ def test_the_skin_line_is_found_within_a_pixel_or_two(frame):
     assert wrong.max() < 2
 
 
+@pytest.mark.parametrize("times", [2, 3, 7])
+def test_a_larger_frame_has_the_same_skin(times):
+    found = skin(noisy(tissue().repeat(times, 0).repeat(times, 1), 0.1))
+    assert np.abs(found - times * LINE.repeat(times)).mean() < 0.6 * times
+
+
+def test_skin_that_shows_in_part_is_continued_level():
+    found = skin(noisy((ROWS >= 30) * np.exp(-ROWS / 40) * (abs(COLUMNS - 80) < 35)))
+    np.testing.assert_allclose(found, 30, atol=1)
+
+
 @pytest.mark.parametrize(
     "frame",
     [
@@ -52,9 +63,11 @@ def test_the_skin_line_is_found_within_a_pixel_or_two(frame):
         noisy(np.exp(-ROWS / 40)),
         noisy(0.1 + disc(50, 80, 35), 0.001),
         noisy(disc(20, 40, 5) + disc(30, 100, 5)),
+        noisy(sum(disc(20 + 25 * (n % 2), 10 + 20 * n, 9) for n in range(8))),
+        noisy(0.3 * ((ROWS > 70) & (COLUMNS > 90)) + disc(15, 100, 5) + disc(15, 140, 3), 0.005),
         np.ones((1, 1)),
     ],
-    ids=["noise", "blank", "tissue", "tumour", "vessels", "one pixel"],
+    ids=["noise", "blank", "tissue", "tumour", "vessels", "chain", "deep edge", "one pixel"],
 )
 def test_without_skin_the_surface_is_the_top_row(frame):
     np.testing.assert_array_equal(skin(frame), np.zeros(frame.shape[-1]))

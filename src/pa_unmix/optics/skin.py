@@ -1,5 +1,6 @@
 """Finding the skin in each frame of a block: as a line under the probe, or as a body's outline."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from pa_unmix.optics import tracing
 # A line or an outline for each frame. Where all are lines, they may be one array.
 Surfaces = np.ndarray | Sequence[np.ndarray]
 
-_BANDS = 5  # at least this many are summed: more would cost time, and find the same skin
+_BANDS = 4  # at most this many are summed: more would cost time, and find the same skin
 _THUMBNAIL = 128  # pixels along the longer side, at least, in which a body is outlined
 _CORNERS = 96  # of an outline, at most
 
@@ -52,7 +53,7 @@ def find(block: np.ndarray) -> Surfaces:
 
 
 def _some_bands(values: np.ndarray) -> np.ndarray:
-    return values[:: max(1, len(values) // _BANDS)]
+    return values[:: math.ceil(len(values) / _BANDS)]
 
 
 def _trace(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,13 +5,14 @@ It runs on every frame, so it is compiled whole. Columns are pooled into strips.
 
 import numpy as np
 
-from pa_unmix.jit import contiguous, kernel, strided_kernel
+from pa_unmix.jit import contiguous, inlined, kernel, strided_kernel
 
 CONTRAST = 2.0  # how much brighter the skin is than what lies above it, at least
 CLEAR_CONTRAST = 3.0  # a stronger edge counts no more, so that skin wins over a vessel under it
 FLOOR = 0.002  # of the brightest value: anything fainter is as good as black
 STRETCH = 0.35  # the share of the width that skin must cross without a break,
-COVERAGE = 0.65  # unless it shows in this share of all columns
+COVERAGE = 0.65  # unless it shows in this share of all columns, with gaps but no cliff
+CLIFF = 0.06  # of the height, from one strip to the next
 STRIPS = 64
 
 
@@ -24,26 +25,30 @@ def trace(
     Also whether it does, and whether the frame may instead hold a body with a bath all round.
     """
     for frame in range(block.shape[1]):
-        strips, centres, noise, steady = _pool(block[:, frame])
-        found, seen_share = _follow(strips, centres, noise, steady, contiguous(out_rows[frame]))
+        strips, step, noise, steady = _pool(block[:, frame])
+        found, seen_share = _follow(strips, step, noise, steady, contiguous(out_rows[frame]))
         out_traced[frame] = found
         # An edge right across the frame is skin under a probe, or an artefact in a dark bath.
         out_enclosed[frame] = _has_dark_border(strips, 0.8 if seen_share < 0.95 else 0.3)
 
 
 @kernel
-def _pool(frame: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, bool]:
-    """The strips of the positive band sum and their middles, and two facts about the top row.
+def _pool(frame: np.ndarray) -> tuple[np.ndarray, int, float, bool]:
+    """The strips of the positive band sum and their width, and two facts about the top row.
 
     These are its noise, and whether it holds a steady signal, as tissue does and water does not.
     """
     bands, height, width = frame.shape
     step = max(1, (width + STRIPS // 2) // STRIPS)
-    strips = np.zeros((height, width // step), np.float32)
+    step = step if step < 4 else (step + 1) // 4 * 4  # sums of four compile to SIMD
+    fours = np.empty(width // 4, np.float32)
+    strips = np.empty((height, width // step), np.float32)
     total, zero, noise = np.empty(width, np.float32), np.float32(0), 0.0
     for y in range(height):
-        total[:] = 0
-        for band in range(bands):
+        row = contiguous(frame[0, y])
+        for x in range(width):
+            total[x] = np.float32(row[x])
+        for band in range(1, bands):
             row = contiguous(frame[band, y])
             for x in range(width):
                 total[x] += np.float32(row[x])
@@ -52,61 +57,128 @@ def _pool(frame: np.ndarray) -> tuple[np.ndarray, np.ndarray, float, bool]:
         if y == 0:
             for x in range(1, width):
                 noise += abs(total[x] - total[x - 1]) / width
-        pooled = strips[y]
-        for offset in range(step):
-            for strip in range(len(pooled)):
-                pooled[strip] += total[np.uint64(strip * step + offset)]
+        if step < 4:
+            _add_up(total, step, strips[y])
+            continue
+        for x in range(len(fours)):
+            fours[x] = (total[4 * x] + total[4 * x + 1]) + (total[4 * x + 2] + total[4 * x + 3])
+        _add_up(fours, step // 4, strips[y])
     votes = 0
     for band in range(bands):
         mean = square = 0.0
         for x in range(width):
-            mean += frame[band, 0, x] / width
-            square += float(frame[band, 0, x]) ** 2 / width
-        votes += mean > 0 and mean**2 > 2.5**2 * (square - mean**2)
-    centres = np.arange(strips.shape[1]) * step + (step - 1) / 2
-    return strips, centres, noise * step, 2 * votes > bands
+            mean += frame[band, 0, x]
+            square += np.float64(frame[band, 0, x]) ** 2
+        votes += mean > 0 and mean**2 > 2.5**2 * (square * width - mean**2)
+    return strips, step, noise * step, 2 * votes > bands
+
+
+@inlined
+def _add_up(values: np.ndarray, step: int, out: np.ndarray) -> None:
+    for x in range(len(out)):
+        out[x] = values[np.uint64(x * step)]
+    for offset in range(1, step):
+        for x in range(len(out)):
+            out[x] += values[np.uint64(x * step + offset)]
 
 
 @kernel
 def _follow(
-    strips: np.ndarray, centres: np.ndarray, noise: float, steady: bool, out: np.ndarray
+    strips: np.ndarray, step: int, noise: float, steady: bool, out: np.ndarray
 ) -> tuple[bool, float]:
     height, width = strips.shape
     window = max(2, height // 64)
     stride = max(1, window // 2)
     contrast = _contrast(strips, window, stride, noise)
-    path = _best_path(contrast, np.float32(0.15 * stride / window))
-    along = np.empty(width)
+    path = _best_path(contrast, 0.15 * stride / window)
+    along, centres = np.empty(width), np.empty(width)
     for x in range(width):
-        along[x] = contrast[path[x], x]
+        along[x], centres[x] = contrast[path[x], x], x * step + (step - 1) / 2
         path[x] *= stride
     rows, seen = _half_heights(strips, along, path, window)
 
-    count = run = stretch = 0
-    for x in range(width):
-        run = run + 1 if seen[x] else 0
-        stretch = max(stretch, run)
-        if seen[x]:
-            rows[count], centres[count] = rows[x], centres[x]
-            count += 1
-    # A shorter edge under a lit top row is a vessel or a tumour.
-    found = count >= COVERAGE * width or (stretch >= STRETCH * width and not steady)
-    if found:
-        _interpolate(_without_slips(rows[:count], window), centres[:count], out)
-    return found, count / width
+    rows, places = _without_slips(_only(seen, rows), window), _only(seen, centres)
+    share = len(rows) / width
+    runs, stretch, smooth = _pieces(rows, places, step, max(2 * window, CLIFF * height))
+    if smooth >= COVERAGE * width:
+        _interpolate(rows, places, out)
+        return True, share
+    # A shorter edge under a lit top row, or under anything brighter, is a vessel or a tumour.
+    if steady or stretch < STRETCH * width:
+        return False, share
+    for i in range(len(runs)):
+        seen[i] = runs[i] >= STRETCH * width / 4
+    places = _only(seen, places)
+    _interpolate(_only(seen, rows), places, out)
+    if _is_outshone(strips, out, places, step, window):
+        out[:] = 0
+        return False, share
+    return True, share
+
+
+@kernel
+def _only(wanted: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """As indexing by booleans, whose compiled form takes seconds to build."""
+    result, count = np.empty(len(values)), 0
+    for i in range(len(values)):
+        result[count] = values[i]
+        count += wanted[i]
+    return result[:count]
+
+
+@kernel
+def _pieces(
+    rows: np.ndarray, places: np.ndarray, step: int, cliff: float
+) -> tuple[np.ndarray, int, int]:
+    """The length of each strip's run without a cliff or a gap, and the longest.
+
+    Also the most strips that follow each other without a cliff, if gaps are allowed.
+    """
+    runs = np.empty(len(rows), np.int64)
+    start = piece = stretch = smooth = 0
+    for i in range(len(rows)):
+        gap = (places[i] - places[i - 1]) / step
+        if i == 0 or abs(rows[i] - rows[i - 1]) > cliff * max(1, gap / 4):
+            start, piece = i, 0
+        elif gap > 1:
+            start = i
+        piece += 1
+        runs[start : i + 1] = i + 1 - start
+        stretch, smooth = max(stretch, runs[i]), max(smooth, piece)
+    return runs, stretch, smooth
+
+
+@kernel
+def _is_outshone(
+    strips: np.ndarray, line: np.ndarray, places: np.ndarray, step: int, window: int
+) -> bool:
+    """Whether something above a line is brighter than half of its ``places``, as no water is."""
+    above = np.float32(0)
+    for x in range(strips.shape[1]):
+        for y in range(int(line[x * step + step // 2]) - 3 * window):
+            above = max(above, strips[y, x])
+    brighter = 0
+    for place in places:
+        top, own = max(0, int(line[int(place)])), np.float32(0)
+        for y in range(top, min(len(strips), top + 2 * window)):
+            own = max(own, strips[y, int(place) // step])
+        brighter += own > above
+    return 2 * brighter < len(places)
 
 
 @kernel
 def _has_dark_border(strips: np.ndarray, share: float) -> bool:
     height, width = strips.shape
-    top = bottom = left = right = everywhere = 0.0
-    for x in range(width):
-        top, bottom = top + strips[0, x] / width, bottom + strips[-1, x] / width
+    columns, left, right = np.zeros(width, np.float32), 0.0, 0.0
     for y in range(height):
-        left, right = left + strips[y, 0] / height, right + strips[y, -1] / height
+        left, right = left + strips[y, 0], right + strips[y, -1]
         for x in range(width):
-            everywhere += strips[y, x]
-    return max(top, bottom, left, right) < share * everywhere / strips.size
+            columns[x] += strips[y, x]
+    top = bottom = everywhere = 0.0
+    for x in range(width):
+        top, bottom = top + strips[0, x], bottom + strips[-1, x]
+        everywhere += columns[x]
+    return max(top * height, bottom * height, left * width, right * width) < share * everywhere
 
 
 @kernel
@@ -145,21 +217,27 @@ def _contrast(strips: np.ndarray, window: int, stride: int, noise: float) -> np.
 def _best_path(contrast: np.ndarray, bend: float) -> np.ndarray:
     """The row in each strip that gathers most contrast, at a cost of ``bend`` per row moved."""
     height, width = contrast.shape
-    score = np.zeros(height, np.float32)
-    origin = np.empty((width, height), np.int32)
+    # Each score is an integer with its row in the lowest digits, so one maximum finds both.
+    unit, rows = np.float32(2**14), 2**16 - 1
+    cost = int(bend * unit) << 16
+    gains = np.empty((height, width), np.int32)
+    for y in range(height):
+        lower = np.float32(0.1 * y / height)
+        for x in range(width):
+            useful = min(max(contrast[y, x], np.float32(1)), np.float32(CLEAR_CONTRAST))
+            gains[y, x] = np.int32((useful - lower) * unit)
+    score = np.zeros(height, np.int64)
+    origin = np.empty((width, height), np.uint16)
     for x in range(width):
-        came = origin[x]
-        came[0] = 0
-        for y in range(1, height):
-            better = score[y - 1] - bend > score[y]
-            score[y] = score[y - 1] - bend if better else score[y]
-            came[y] = came[y - 1] if better else y
-        for y in range(height - 2, -1, -1):
-            better = score[y + 1] - bend > score[y]
-            score[y] = score[y + 1] - bend if better else score[y]
-            came[y] = came[y + 1] if better else came[y]
+        best = 0
         for y in range(height):
-            score[y] += min(max(contrast[y, x], 1), CLEAR_CONTRAST) - 0.1 * y / height
+            best = max(best - cost, score[y] | y)
+            score[y] = best
+        for back in range(height):
+            y = np.uint64(height - 1 - back)
+            best = max(best - cost, score[y])
+            origin[x, y] = best & rows
+            score[y] = ((best >> 16) + gains[y, x]) << 16
     path = np.empty(width, np.int64)
     row = np.argmax(score)
     for x in range(width - 1, -1, -1):
