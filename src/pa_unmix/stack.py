@@ -15,6 +15,7 @@ DIMS = ("wavelength", "t", "z", "y", "x")
 UNITS = {"wavelength": "nm", "t": "s", "z": "mm", "y": "mm", "x": "mm"}
 
 MAX_BANDS = 2048
+MAX_COMPONENTS = 32
 MAX_FRAMES = 1_000_000
 MAX_FRAME_VALUES = 2**30  # bands x rows x columns
 

@@ -10,12 +10,11 @@ import xarray as xr
 
 from pa_unmix.abundance.fastica import Separation, separate
 from pa_unmix.abundance.linear import project
-from pa_unmix.abundance.solver import MAX_COMPONENTS
 from pa_unmix.errors import InputError
 from pa_unmix.sampling import loaded, sample_pixels
 from pa_unmix.spectra.likeness import spectral_angle
 from pa_unmix.spectra.model import TABLE, absorber_named, as_spectra, at_bands, names_of
-from pa_unmix.stack import as_mask, check_stack
+from pa_unmix.stack import MAX_COMPONENTS, as_mask, check_stack
 
 MAX_ANGLE = 15.0
 WHOLE_VALUES = 2**27  # a stack of up to this many values is fitted on all of its pixels,

@@ -12,8 +12,8 @@ from pa_unmix.abundance.supports import Constraint, tabulate
 from pa_unmix.errors import InputError
 from pa_unmix.frames import block_indices
 from pa_unmix.jit import exact_float, for_kernels
+from pa_unmix.stack import MAX_COMPONENTS
 
-MAX_COMPONENTS = 32
 # Of the spectra scaled to equal norms. Past it, float32 rounding alone moves amounts by percents.
 MAX_CONDITION = 1e6
 

@@ -37,6 +37,15 @@ class _Points(NamedTuple):
         return type(self)(self.y[indices], self.x[indices], self.weights[indices], spectra)
 
 
+class _Field(NamedTuple):
+    """Points that are sorted along strips, where each strip starts, and the two radii."""
+
+    points: _Points
+    starts: np.ndarray
+    spatial: float
+    spectral: float
+
+
 def clusters(
     places: np.ndarray, spectra: np.ndarray, spatial_radius: float, spectral_radius: float
 ) -> np.ndarray:
@@ -55,13 +64,13 @@ def clusters(
         points, starts, merged = _arrange(points, radii[0])
         owners = merged[owners]
         shifted = _Points(*map(np.empty_like, points))._replace(weights=points.weights)
-        shift = functools.partial(_shift, *points, starts, *radii, *shifted[:2], shifted.spectra)
+        shift = functools.partial(_shift, _Field(points, starts, *radii), shifted)
         moves = in_threads(shift, range(0, len(points.x), _POINTS_PER_TASK))
         points = shifted
         if max(moves) <= SETTLED:
             break
     points, starts, merged = _arrange(points, radii[0] / 2)
-    roots = _join(*points, starts, radii[0] / 2, radii[1] / 2)
+    roots = _join(_Field(points, starts, radii[0] / 2, radii[1] / 2))
     return np.unique(roots, return_inverse=True)[1][merged[owners]]
 
 
@@ -94,22 +103,12 @@ def _differs_from_previous(
 
 
 @kernel
-def _neighbours(
-    y: np.ndarray,
-    x: np.ndarray,
-    weights: np.ndarray,
-    spectra: np.ndarray,
-    starts: np.ndarray,
-    spatial: float,
-    spectral: float,
-    i: int,
-    found: np.ndarray,
-    shares: np.ndarray,
-) -> int:
+def _neighbours(field: _Field, i: int, found: np.ndarray, shares: np.ndarray) -> int:
     """List the points around point ``i``. Those that fail Eq. 12 or 13 get a share of 0.
 
     That is faster than leaving them out, unless there are further groups of bands to test.
     """
+    (y, x, weights, spectra), starts, spatial, spectral = field
     own_y, own_x, count = y[i], x[i], np.uintp(0)
     spectrum = load(spectra, (0, i, 0))
     height = spatial / _STRIPS_PER_RADIUS
@@ -142,24 +141,14 @@ def _neighbours(
 
 
 @kernel
-def _shift(
-    y: np.ndarray,
-    x: np.ndarray,
-    weights: np.ndarray,
-    spectra: np.ndarray,
-    starts: np.ndarray,
-    spatial: float,
-    spectral: float,
-    out_y: np.ndarray,
-    out_x: np.ndarray,
-    out_spectra: np.ndarray,
-    first: int,
-) -> float:
+def _shift(field: _Field, out: _Points, first: int) -> float:
     """Eq. 14 for one task's points. Returns their longest move, in radii."""
+    (y, x, _, spectra), _, spatial, spectral = field
+    out_y, out_x, _, out_spectra = out
     found, shares = np.empty(len(x), np.intp), np.empty(len(x))
     longest = 0.0
     for i in range(first, min(first + _POINTS_PER_TASK, len(x))):
-        count = _neighbours(y, x, weights, spectra, starts, spatial, spectral, i, found, shares)
+        count = _neighbours(field, i, found, shares)
         total = sum_y = sum_x = 0.0
         for at in range(count):
             total += shares[at]
@@ -180,16 +169,9 @@ def _shift(
 
 
 @kernel
-def _join(
-    y: np.ndarray,
-    x: np.ndarray,
-    weights: np.ndarray,
-    spectra: np.ndarray,
-    starts: np.ndarray,
-    spatial: float,
-    spectral: float,
-) -> np.ndarray:
+def _join(field: _Field) -> np.ndarray:
     """For each point, the first point that a chain of neighbours links it to."""
+    x = field.points.x
     found, shares = np.empty(len(x), np.intp), np.empty(len(x))
     roots, waiting = np.full(len(x), -1), np.empty(len(x), np.intp)
     for root in range(len(x)):
@@ -199,7 +181,7 @@ def _join(
         while left:
             left -= 1
             i = waiting[left]
-            count = _neighbours(y, x, weights, spectra, starts, spatial, spectral, i, found, shares)
+            count = _neighbours(field, i, found, shares)
             for at in range(count):
                 j = found[at]
                 if shares[at] > 0 and roots[j] < 0:

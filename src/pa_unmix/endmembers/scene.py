@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import xarray as xr
 
-from pa_unmix.abundance.solver import MAX_COMPONENTS
 from pa_unmix.endmembers.cloud import Cloud, squared_norms
 from pa_unmix.endmembers.subspace import Noise, Subspace, principal_powers
 from pa_unmix.errors import InputError
@@ -16,7 +15,7 @@ from pa_unmix.masking.foreground import SAMPLED_FRAMES, foreground
 from pa_unmix.progress import compute
 from pa_unmix.sampling import Ranked, loaded, pixels_at, sample_pixels
 from pa_unmix.spectra.model import relabelled
-from pa_unmix.stack import as_mask, check_stack, image_dims
+from pa_unmix.stack import MAX_COMPONENTS, as_mask, check_stack, image_dims
 
 # An absorber in 0.1 % of the pixels is missing from a sample of this size once in ten million.
 SAMPLE = 2**14

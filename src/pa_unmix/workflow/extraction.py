@@ -10,6 +10,7 @@ from pa_unmix.errors import InputError
 from pa_unmix.spectra.library import library
 from pa_unmix.spectra.likeness import pair_up
 from pa_unmix.spectra.model import ABSORBERS, absorber_named, check_spectra, declare, names_of
+from pa_unmix.stack import MAX_COMPONENTS
 from pa_unmix.workflow.settings import Settings
 
 METHODS = {"glup": "GLUP", "vca": "VCA", "nfindr": "N-FINDR", "ssms": "SSM-S"}
@@ -26,7 +27,7 @@ class Extraction(Settings):
     """
 
     method: Literal["vca", "nfindr", "glup", "ssms"] = "vca"
-    count: int = Field(default=2, ge=1, le=20)
+    count: int = Field(default=2, ge=1, le=MAX_COMPONENTS)
     seed: int = Field(default=0, ge=0)
     dilution: bool | None = None
     denoise: bool = True

@@ -7,7 +7,7 @@ import xarray as xr
 from pydantic import Field, model_validator
 
 from pa_unmix.spectra.model import names_of
-from pa_unmix.stack import check_stack, select_bands
+from pa_unmix.stack import MAX_COMPONENTS, check_stack, select_bands
 from pa_unmix.workflow.settings import Settings
 
 
@@ -34,7 +34,7 @@ class IcaSettings(Settings):
     ``names`` maps the names that ICA gave to the user's own.
     """
 
-    count: Annotated[int, Field(ge=1, le=32)] = 3
+    count: Annotated[int, Field(ge=1, le=MAX_COMPONENTS)] = 3
     seed: Annotated[int, Field(ge=0)] = 0
     max_angle: Annotated[float, Field(gt=0, le=90)] = 15.0
     names: dict[str, str] = Field(default_factory=dict)
