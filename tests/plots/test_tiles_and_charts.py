@@ -4,7 +4,7 @@ import xarray as xr
 from matplotlib import colormaps
 
 from pa_unmix.plots import charts
-from pa_unmix.plots.overlay import Panel
+from pa_unmix.plots.panels import Panel
 from pa_unmix.plots.tiles import Canvas
 
 

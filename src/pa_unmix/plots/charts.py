@@ -60,7 +60,17 @@ class _Axis:
         return np.round(self.start + share * (self.end - self.start), 1)
 
     def ticks(self) -> list[tuple[float, str]]:
-        return [(self(tick), f"{tick:.6g}") for tick in round_ticks(self.low, self.high)]
+        return [(self(tick), _short(tick)) for tick in round_ticks(self.low, self.high)]
+
+
+def _short(number: float) -> str:
+    """A label that fits beside the axis."""
+    plain = f"{number:.6g}"
+    return (
+        min(plain, np.format_float_scientific(number, 5, trim="-", exp_digits=1), key=len)
+        if len(plain) > 6
+        else plain
+    )
 
 
 def line_chart(
@@ -79,14 +89,20 @@ def line_chart(
 
 
 def group_chart(
-    title: str, groups: Mapping[str, Mapping[str, float]], colours: Mapping[str, str]
+    title: str,
+    groups: Mapping[str, Mapping[str, float]],
+    colours: Mapping[str, str],
+    reach: Sequence[float] = (),
 ) -> Chart:
-    """A dot for each named value of each group, beside the group's mean and standard deviation."""
+    """A dot for each named value of each group, beside the group's mean and standard deviation.
+
+    The axis includes the values of ``reach``.
+    """
     across = _Axis([-0.5, len(groups) - 0.5], LEFT, RIGHT, 0)
     known = {g: {n: v for n, v in own.items() if math.isfinite(v)} for g, own in groups.items()}
     values = [np.array(list(own.values())) for own in known.values()]
     spans = [v.mean() + v.std(ddof=1) * np.array([-1, 1]) if len(v) > 1 else v for v in values]
-    up = _Axis([*values, *spans], BOTTOM, TOP, 0.08)
+    up = _Axis([*values, *spans, reach], BOTTOM, TOP, 0.08)
     paths, dots = [], []
     for place, ((group, own), span) in enumerate(zip(known.items(), spans, strict=True)):
         offsets = np.linspace(-0.25, 0.1, len(own) + 2)[1:-1]

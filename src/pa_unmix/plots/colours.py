@@ -24,6 +24,7 @@ _OTHER_COLOURS = ("#ff9f1c", "#19c9a7", "#e052d9", "#a3d92b", "#8f7bff", "#ff7a9
 _SO2_ANCHORS = ("#00a8ff", "#6a25ff", "#ff2a14")
 
 THB_COLOURMAP, ERROR_COLOURMAP, CHANGE_COLOURMAP = "inferno", "viridis", "coolwarm"
+SO2_KINDS = ("so2", "so2_decoloured")
 TITLES = {
     "thb": "total haemoglobin",
     "so2": "sO2 (linear)",

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from pa_unmix.plots.charts import series_colours
-from pa_unmix.plots.overlay import TITLES
+from pa_unmix.plots.colours import TITLES
 from pa_unmix.plots.spectra import plain
 
 MOST_LINES = 12

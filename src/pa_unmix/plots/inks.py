@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from pa_unmix.plots.colours import ERROR_COLOURMAP
-from pa_unmix.plots.overlay import so2_colourmap
+from pa_unmix.plots.panels import so2_colourmap
 from pa_unmix.plots.spectra import plot_spectra
 
 _INK_COLOURS = {"blue": "#0072b2", "green": "#009e73"}

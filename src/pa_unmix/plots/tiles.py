@@ -10,9 +10,8 @@ import numpy as np
 import xarray as xr
 from PIL import Image, ImageDraw, ImageFont
 
-from pa_unmix.plots.charts import round_ticks
 from pa_unmix.plots.colours import display_limits
-from pa_unmix.plots.overlay import Panel
+from pa_unmix.plots.panels import Panel, scale_bar_mm
 from pa_unmix.stack import spacing
 
 _ANATOMY_BRIGHTNESS = 0.7  # leaves the colours room
@@ -62,7 +61,7 @@ class Canvas:
         picture.paste(over, mask=over)
         picture.paste("white", mask=self._lines)
         if self._width_mm:
-            length = round_ticks(0, self._width_mm, 5)[1]
+            length = scale_bar_mm(self._width_mm)
             right, bottom = picture.width - 8, picture.height - 8
             left = right - length / self._width_mm * picture.width
             pen = ImageDraw.Draw(picture)

@@ -10,7 +10,8 @@ from napari.layers import Image
 
 from pa_unmix.errors import InputError
 from pa_unmix.io import atomic_path
-from pa_unmix.plots.overlay import Panel, anatomy_of, overlay_figure
+from pa_unmix.plots.overlay import overlay_figure
+from pa_unmix.plots.panels import Panel, anatomy_of
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.styles import ABUNDANCE
 from pa_unmix.plugin.tags import KEY

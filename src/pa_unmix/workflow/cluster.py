@@ -8,7 +8,7 @@ import dask
 import xarray as xr
 
 from pa_unmix.errors import InputError
-from pa_unmix.progress import chosen_scheduler
+from pa_unmix.progress import chosen_scheduler, compute
 
 SMALL_BYTES = 256 * 2**20  # of a stack and its maps
 _MAP_BYTES = 32  # for each pixel, about
@@ -64,4 +64,4 @@ def is_small(stack: xr.DataArray) -> bool:
 def loaded_if_small(stack: xr.DataArray) -> xr.DataArray:
     if stack.chunks is None or not is_small(stack):
         return stack
-    return stack.copy(deep=False, data=stack.data.compute())
+    return stack.copy(deep=False, data=compute("Reading", stack.data)[0])

@@ -331,3 +331,17 @@ def test_fcls_without_the_shadow_gives_shares_at_any_brightness(scan, tmp_path, 
     so2 = pu.measure_regions(pu.read(scan), Notes.load(notes_path(scan)))["so2"]
     np.testing.assert_allclose(table[["so2", "HbO2"]].T, [[*so2, *so2]] * 2, atol=1e-5)
     assert 'class="alert"' not in (out / "report.html").read_text("utf-8")
+
+
+def test_a_cohort_follows_its_sheet_and_forgives_spelling(tmp_path, out):
+    for name, regions in {"a": ["Tumour"], "b": ["tumour"], "c": ["tumour"], "d": []}.items():
+        make_scan(tmp_path / f"{name}.ome.tif", names=regions)
+    (sheet := tmp_path / "sheet.csv").write_text("scan,group\nC,x\na,y\nd,y\nb,x\n")
+    outcomes = run([], out, WINDOWS, sheet=sheet)
+    assert ["no regions" in outcome.message for outcome in outcomes] == [False, False, True, False]
+    assert (
+        statuses(run(sorted(tmp_path.glob("*.tif")), out, WINDOWS, sheet=sheet)) == ["skipped"] * 4
+    )
+    rows = pd.read_csv(out / "summary.csv")[["scan", "region"]].drop_duplicates().values.tolist()
+    assert rows == [["c", "tumour"], ["a", "tumour"], ["d", "whole scan"], ["b", "tumour"]]
+    assert "sO2 (linear): change of a" in (out / "report.html").read_text("utf-8")

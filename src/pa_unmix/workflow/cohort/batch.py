@@ -9,24 +9,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-import numpy as np
-import pandas as pd
-
 from pa_unmix import io
 from pa_unmix.errors import Cancelled, InputError
 from pa_unmix.io.paths import as_paths, name_of
 from pa_unmix.progress import report, track
 from pa_unmix.workflow.cluster import is_small, scheduled
 from pa_unmix.workflow.cohort import folders
+from pa_unmix.workflow.cohort.check import prepare
 from pa_unmix.workflow.cohort.digest import Digest
-from pa_unmix.workflow.cohort.job import Job, prepare
-from pa_unmix.workflow.cohort.report import Member, write_report
+from pa_unmix.workflow.cohort.job import WHOLE_SCAN, Job
+from pa_unmix.workflow.cohort.report import Member
 from pa_unmix.workflow.cohort.sheet import MAX_SCANS, Entry, Sheet
+from pa_unmix.workflow.cohort.tables import write_cohort
 from pa_unmix.workflow.plan import freeze_tables
 from pa_unmix.workflow.recipe import Recipe, StackSettings
 
 CHECKING, SCANS = "Checking scans", "Scans"  # labels of the progress that `run` itself reports
 _ABSENT = "The sheet lists it, but it is not among the scans that were given."
+_NO_REGIONS = "It has no regions, unlike other scans, and so is missing from their groups."
 
 
 class Outcome(NamedTuple):
@@ -123,11 +123,21 @@ def run(
         _share_scale(items, recipe)
         _run_all([item for item in waiting if item.job])
     absent = rows.absent_from(list(scans)) if rows else {}
+    messages = list(_messages(items))
     if any(item.digest for item in items):
         report("Report", 0, 1)
-        _write_cohort(out, items, absent, recipe)
+        order = rows.order_of(list(scans)) if rows else range(len(items))
+        members = [
+            Member(items[n].folder.name, items[n].group, items[n].digest, messages[n])
+            for n in order
+        ]
+        members += [Member(name, group, None, _ABSENT) for name, group in absent.items()]
+        write_cohort(out, members, recipe)
         report("Report", 1, 1)
-    outcomes = [Outcome(i.folder.name, i.folder, i.status, _message(i)) for i in items]
+    outcomes = [
+        Outcome(item.folder.name, item.folder, item.status, message)
+        for item, message in zip(items, messages, strict=True)
+    ]
     return outcomes + [Outcome(name, out, "absent", _ABSENT) for name in absent]
 
 
@@ -193,36 +203,11 @@ def _run_all(items: Sequence[_Item]) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def _message(item: _Item) -> str:
-    return item.digest.facts["caution"] if item.digest else item.message
-
-
-def _write_cohort(
-    out: Path, items: Sequence[_Item], absent: dict[str, str], recipe: Recipe
-) -> None:
-    members = [Member(i.folder.name, i.group, i.digest, _message(i)) for i in items]
-    members += [Member(name, group, None, _ABSENT) for name, group in absent.items()]
-    table, summary = (_joined(members, key) for key in ("table", "summary"))
-
-    def write(stage: Path) -> None:
-        io.write_table(table, stage / folders.TABLE)
-        io.write_table(summary, stage / folders.SUMMARY)
-        write_report(stage / folders.REPORT, members, table, summary, recipe)
-
-    try:
-        folders.fill_cohort_files(out, write)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write the cohort's tables and report in {out} ({error.strerror}). Close them "
-            "in other programs and run again: the scans that are done will be skipped."
-        ) from error
-
-
-def _joined(members: Sequence[Member], key: str) -> pd.DataFrame:
-    found = [member for member in members if member.digest]
-    tables = [getattr(member.digest, key) for member in found]
-    joined = pd.concat(tables, ignore_index=True).astype({"region": str})
-    lengths = list(map(len, tables))
-    joined.insert(0, "group", np.repeat([member.group for member in found], lengths))
-    joined.insert(0, "scan", np.repeat([member.name for member in found], lengths))
-    return joined
+def _messages(items: Sequence[_Item]) -> Iterator[str]:
+    some_drawn = any(item.digest and item.digest.regions != [WHOLE_SCAN] for item in items)
+    for item in items:
+        if item.digest is None:
+            yield item.message
+        else:
+            forgotten = some_drawn and item.digest.regions == [WHOLE_SCAN]
+            yield f"{_NO_REGIONS if forgotten else ''} {item.digest.facts['caution']}".strip()

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pa_unmix.plots.overlay import TITLES, anatomy_of
+from pa_unmix.plots.colours import TITLES
+from pa_unmix.plots.panels import anatomy_of
 from pa_unmix.workflow.regions.areas import Areas
 
 _MOST_PIXELS = 512  # along a side of the stored frame
@@ -28,6 +30,22 @@ class Digest(NamedTuple):
     anatomy: xr.DataArray
     means: xr.DataArray
     facts: dict[str, str]
+
+    @property
+    def regions(self) -> list[str]:
+        return list(map(str, self.means.indexes["region"]))
+
+    def respelled(self, usual: Mapping[str, str]) -> Self:
+        """With the ``usual`` spelling of each case-folded region, unless two would meet."""
+        names = {name: usual[name.casefold()] for name in self.regions}
+        if len(set(names.values())) < len(names):
+            names = {name: name for name in names}
+        table, summary = (
+            own.assign(region=own["region"].astype(str).map(names))
+            for own in (self.table, self.summary)
+        )
+        means = self.means.assign_coords(region=list(names.values()))
+        return self._replace(table=table, summary=summary, means=means)
 
     def save(self, path: Path) -> None:
         arrays: list[np.ndarray] = []
@@ -83,10 +101,11 @@ def sample_frame(
     edges = areas.painted(where, stack.shape[-2:]).astype(np.float32)
     names = [name for name in ("abundance", "spectra", *TITLES) if name in maps]
     frame = maps[names].isel(where, drop=True).assign(edges=(("y", "x"), edges))
-    return _thinned(frame), _thinned(anatomy_of(stack, ultrasound, where)), where
+    return thinned(frame), thinned(anatomy_of(stack, ultrasound, where)), where
 
 
-def _thinned(images: Any) -> Any:
+def thinned(images: Any) -> Any:
+    """Few enough pixels to keep for every scan of a cohort."""
     steps = {dim: math.ceil(images.sizes[dim] / _MOST_PIXELS) for dim in "yx"}
     if max(steps.values()) == 1:
         return images

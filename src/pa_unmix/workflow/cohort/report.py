@@ -16,14 +16,16 @@ from PIL import Image
 
 from pa_unmix.plots import charts
 from pa_unmix.plots.charts import Chart, Line
-from pa_unmix.plots.colours import component_colours, display_limits
-from pa_unmix.plots.overlay import TITLES, Panel, map_panels
+from pa_unmix.plots.colours import SO2_KINDS, TITLES, component_colours, display_limits
+from pa_unmix.plots.panels import SO2_CHANGE, Panel, change_limits, map_panels
 from pa_unmix.plots.tiles import Canvas, colour_bar
 from pa_unmix.workflow.cohort.digest import Digest
 from pa_unmix.workflow.recipe import Recipe
 
 MOST_REGIONS, MOST_QUANTITIES, MOST_OVERLAYS = 8, 8, 200  # that are drawn; the tables hold all
 _TILE_PIXELS = 240
+# An axis that only spanned the dots would make any difference look large.
+_REACH = {"change": [0], "peak": [0], "auc": [0], "responding_fraction": [0, 1]}
 _LIBRARIES = ("numpy", "scipy", "numba", "xarray", "dask", "pandas")
 
 
@@ -48,10 +50,12 @@ def write_report(
     groups = {member.name: member.group for member in members if member.digest}
     colours = charts.series_colours(groups.values())
     regions = list(summary["region"].unique())
-    # The two haemoglobins are told by sO2 and their total.
-    quantities = [
-        q for q in summary["quantity"].unique() if q not in ("HbO2", "Hb") or "so2" not in table
-    ]
+    # The two haemoglobins are told by sO2 and their total, which says nothing if it must be 1.
+    left_out = {"residual", *(["HbO2", "Hb"] if "so2" in table else [])}
+    sum_is_one = recipe.unmix.method == "fcls" and not recipe.unmix.shadow
+    if sum_is_one and set(summary["quantity"]) <= {"HbO2", "Hb", "thb", *SO2_KINDS}:
+        left_out.add("thb")
+    quantities = [q for q in summary["quantity"].unique() if q not in left_out]
     shown = regions[:MOST_REGIONS], quantities[:MOST_QUANTITIES]
     by_group = sorted(digests, key=lambda name: list(colours).index(groups[name]))
     recipes = defaultdict(list)
@@ -68,7 +72,9 @@ def write_report(
         windows=bool(recipe.regions.baseline),
         comparisons=list(_comparisons(summary, *shown, colours)),
         courses=list(_courses(table, *shown, colours, recipe)),
-        overlays=_overlays({name: digests[name] for name in by_group[:MOST_OVERLAYS]}, recipe),
+        overlays=_overlays(
+            {name: digests[name] for name in by_group[:MOST_OVERLAYS]}, left_out, recipe
+        ),
         spectra=list(_spectra(digests, shown[0], groups, colours, recipe)),
         components=component_colours(
             next(iter(digests.values())).frame["spectra"], recipe.spectra.colours
@@ -98,7 +104,7 @@ def _comparisons(
                 for scan, group, value in zip(own["scan"], own["group"], own[column], strict=True):
                     groups[group][scan] = value
                 title = f"{TITLES.get(quantity, quantity)}: {label}"
-                row.append(charts.group_chart(title, groups, colours))
+                row.append(charts.group_chart(title, groups, colours, _REACH.get(column, ())))
         yield region, row
 
 
@@ -172,8 +178,8 @@ def _spectra(
         lines = [
             Line(name, colours[groups[name]], d.means["wavelength"].values, _to_peak(values), False)
             for name, d in digests.items()
-            for own, values in zip(d.means["region"].values, d.means.values.T, strict=True)
-            if str(own) == region
+            for own, values in zip(d.regions, d.means.values.T, strict=True)
+            if own == region
         ]
         yield charts.line_chart(region, labels, lines)
 
@@ -182,16 +188,15 @@ def _to_peak(values: np.ndarray) -> np.ndarray:
     return values / (np.abs(values).max() or 1)
 
 
-def _overlays(digests: Mapping[str, Digest], recipe: Recipe) -> list[dict[str, Any]]:
+def _overlays(
+    digests: Mapping[str, Digest], left_out: set[str], recipe: Recipe
+) -> list[dict[str, Any]]:
     """For each map, a picture of every scan, all on the same limits."""
     panels: dict[str, dict[str, Panel]] = defaultdict(dict)
     for scan, digest in digests.items():
-        for name, panel in map_panels(digest.frame, colours=recipe.spectra.colours).items():
+        for name, panel in map_panels(digest.frame, recipe.spectra.colours).items():
             panels[name][scan] = panel
-    told = ("HbO2", "Hb", "residual") if "so2" in panels else ("residual",)
-    order = sorted(
-        set(panels) - set(told), key=lambda n: (not n.startswith("so2"), [*panels].index(n))
-    )
+    order = sorted((n for n in panels if n not in left_out), key=lambda n: not n.startswith("so2"))
     canvases = {s: Canvas(d.anatomy, d.frame["edges"], _TILE_PIXELS) for s, d in digests.items()}
     overlays = []
     for name in order[:MOST_QUANTITIES]:
@@ -199,10 +204,12 @@ def _overlays(digests: Mapping[str, Digest], recipe: Recipe) -> list[dict[str, A
         pooled = np.concatenate(
             [p.image.values.ravel()[:: p.image.size // 5000 | 1] for p in own.values()]
         )
-        low, high = display_limits(pooled, from_zero=name not in ("so2", "so2_decoloured"))
-        if name in ("so2", "so2_decoloured"):  # to the nearest tenths, as tissue spans only a few
+        low, high = display_limits(pooled, from_zero=name not in SO2_KINDS)
+        if name in SO2_KINDS:  # to the nearest tenths, as tissue spans only a few
             low, high = np.floor(low * 10) / 10, min(np.ceil(high * 10) / 10, 1.0)
             low = min(low, high - 0.1)
+        elif name == SO2_CHANGE:
+            low, high = change_limits(pooled)
         shared = {scan: panel._replace(limits=(low, high)) for scan, panel in own.items()}
         first = next(iter(shared.values()))
         overlays.append(

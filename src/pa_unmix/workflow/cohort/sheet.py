@@ -1,5 +1,6 @@
 """A cohort's sheet: a row for each scan, with its group and its regions."""
 
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from pa_unmix import io
 from pa_unmix.errors import InputError
+from pa_unmix.io.paths import as_paths, format_of, name_of
 
 MAX_SCANS = 10_000
 # The headings that each column may have, best first.
@@ -40,11 +42,25 @@ class Sheet:
     """The rows of a CSV or xlsx file. Paths in it start from its own folder."""
 
     def __init__(self, path: Path) -> None:
-        [self.path] = io.paths.as_paths(path)
+        [self.path] = as_paths(path)
         self.entries = self._read()
 
     def scans(self) -> list[Path]:
-        return [self._beside(entry.scan) for entry in self.entries]
+        """The path of each row's scan. A name needs no ending."""
+
+        @functools.cache
+        def named_in(folder: Path) -> dict[str, list[Path]]:
+            named = defaultdict(list)
+            for path in filter(io.can_read, sorted(folder.glob("*"))):
+                for name in {path.name.casefold(), name_of([path]).casefold()}:
+                    named[name].append(path)
+            return named
+
+        found = []
+        for path in (self._beside(entry.scan) for entry in self.entries):
+            alike = [] if path.exists() else named_in(path.parent)[path.name.casefold()]
+            found += alike or [path]
+        return found
 
     def entries_for(self, scans: Sequence[Path]) -> list[Entry | InputError]:
         """Each scan's row, found by its path, by the end of that, or by its name."""
@@ -57,6 +73,11 @@ class Sheet:
     def absent_from(self, scans: Sequence[Path]) -> dict[str, str]:
         """The scans that have a row but are none of these, and their groups."""
         return {entry.scan: entry.group for entry, at in self._matched(scans) if at is None}
+
+    def order_of(self, scans: Sequence[Path]) -> list[int]:
+        """The scans' positions, in the order of the rows. Those without a row come last."""
+        listed = [at for _, at in self._matched(scans) if at is not None]
+        return list(dict.fromkeys([*listed, *range(len(scans))]))
 
     def _matched(self, scans: Sequence[Path]) -> Iterator[tuple[Entry, int | None]]:
         known = defaultdict(set)
@@ -120,7 +141,7 @@ class Sheet:
 
     def _regions(self, cell: str) -> tuple[str, ...] | Path:
         file = self._beside(cell)
-        if file.suffix == ".pa-notes" or io.paths.format_of(file):
+        if file.suffix == ".pa-notes" or format_of(file):
             return file
         return tuple(name for part in re.split("[;,]", cell) if (name := part.strip()))
 
@@ -137,7 +158,7 @@ def _name(scan: Path) -> str:
     try:
         return io.scan_name(scan)
     except InputError:
-        return io.paths.name_of([scan])
+        return name_of([scan])
 
 
 def _text(cell: str | float) -> str:

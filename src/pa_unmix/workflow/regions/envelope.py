@@ -75,7 +75,7 @@ def _tiles(frames: Sequence[np.ndarray], top: int, end: int) -> np.ndarray:
     step = -(-frames[0].size // _MOST_VALUES)
     cut = [f[:, top:end, : width - width % _TILE].reshape(shape)[..., ::step, :] for f in frames]
     tiles = np.stack(cut).transpose(0, 2, 4, 1, 3, 5).reshape(-1, bands, _TILE**2).astype(float)
-    return tiles[np.isfinite(tiles).all(axis=(1, 2)) & tiles.any(axis=1).all(axis=1)]
+    return tiles[np.isfinite(tiles).all(axis=(1, 2)) & np.abs(tiles).max(axis=1).all(axis=1)]
 
 
 def _floor(tiles: np.ndarray) -> np.ndarray | None:
