@@ -68,7 +68,7 @@ def _short(number: float) -> str:
     plain = f"{number:.6g}"
     return (
         min(plain, np.format_float_scientific(number, 5, trim="-", exp_digits=1), key=len)
-        if len(plain) > 6
+        if len(plain.lstrip("-")) > 6
         else plain
     )
 

@@ -336,9 +336,10 @@ def test_fcls_without_the_shadow_gives_shares_at_any_brightness(scan, tmp_path, 
 def test_a_cohort_follows_its_sheet_and_forgives_spelling(tmp_path, out):
     for name, regions in {"a": ["Tumour"], "b": ["tumour"], "c": ["tumour"], "d": []}.items():
         make_scan(tmp_path / f"{name}.ome.tif", names=regions)
-    (sheet := tmp_path / "sheet.csv").write_text("scan,group\nC,x\na,y\nd,y\nb,x\n")
+    (sheet := tmp_path / "sheet.csv").write_text("scan,group\nC,x\na,y\nd,y\nb,\n")
     outcomes = run([], out, WINDOWS, sheet=sheet)
     assert ["no regions" in outcome.message for outcome in outcomes] == [False, False, True, False]
+    assert "no group" in outcomes[3].message
     assert (
         statuses(run(sorted(tmp_path.glob("*.tif")), out, WINDOWS, sheet=sheet)) == ["skipped"] * 4
     )

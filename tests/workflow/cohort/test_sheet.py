@@ -35,3 +35,10 @@ def test_what_is_unclear_is_named(sheet, tmp_path):
     twice, absent = sheet("scan,group\na/m,x\na/m.tif,y").entries_for(scans)
     assert "two groups" in str(twice)
     assert "no row for m.tif" in str(absent)
+
+
+def test_names_that_look_alike_match(sheet, tmp_path):
+    rows = sheet("scan,group\n-,-\nM\N{LATIN SMALL LETTER A WITH DIAERESIS}use  1,x\n")
+    scans = [tmp_path / "Ma\N{COMBINING DIAERESIS}use  1.tif"]
+    assert [entry.group for entry in rows.entries_for(scans)] == ["x"]
+    assert not rows.absent_from(scans)

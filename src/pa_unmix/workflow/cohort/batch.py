@@ -27,6 +27,7 @@ from pa_unmix.workflow.recipe import Recipe, StackSettings
 CHECKING, SCANS = "Checking scans", "Scans"  # labels of the progress that `run` itself reports
 _ABSENT = "The sheet lists it, but it is not among the scans that were given."
 _NO_REGIONS = "It has no regions, unlike other scans, and so is missing from their groups."
+_NO_GROUP = "Its row of the sheet has no group. Fill in every row, and merge no cells."
 
 
 class Outcome(NamedTuple):
@@ -205,9 +206,14 @@ def _run_all(items: Sequence[_Item]) -> None:
 
 def _messages(items: Sequence[_Item]) -> Iterator[str]:
     some_drawn = any(item.digest and item.digest.regions != [WHOLE_SCAN] for item in items)
+    some_grouped = any(item.group for item in items)
     for item in items:
         if item.digest is None:
             yield item.message
-        else:
-            forgotten = some_drawn and item.digest.regions == [WHOLE_SCAN]
-            yield f"{_NO_REGIONS if forgotten else ''} {item.digest.facts['caution']}".strip()
+            continue
+        cautions = (
+            some_drawn and item.digest.regions == [WHOLE_SCAN] and _NO_REGIONS,
+            some_grouped and not item.group and _NO_GROUP,
+            item.digest.facts["caution"],
+        )
+        yield " ".join(caution for caution in cautions if caution)

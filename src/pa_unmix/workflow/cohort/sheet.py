@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
@@ -52,13 +53,13 @@ class Sheet:
         def named_in(folder: Path) -> dict[str, list[Path]]:
             named = defaultdict(list)
             for path in filter(io.can_read, sorted(folder.glob("*"))):
-                for name in {path.name.casefold(), name_of([path]).casefold()}:
+                for name in {_key(path.name), _key(name_of([path]))}:
                     named[name].append(path)
             return named
 
         found = []
         for path in (self._beside(entry.scan) for entry in self.entries):
-            alike = [] if path.exists() else named_in(path.parent)[path.name.casefold()]
+            alike = [] if path.exists() else named_in(path.parent)[_key(path.name)]
             found += alike or [path]
         return found
 
@@ -82,8 +83,8 @@ class Sheet:
     def _matched(self, scans: Sequence[Path]) -> Iterator[tuple[Entry, int | None]]:
         known = defaultdict(set)
         for position, scan in enumerate(scans):
-            *folders, last = (part.casefold() for part in scan.parts)
-            for name in (last, _name(scan).casefold()):
+            *folders, last = map(_key, scan.parts)
+            for name in (last, _key(_name(scan))):
                 for first in range(len(folders) + 1):
                     known[(*folders[first:], name)].add(position)
         exact = {scan.resolve(): position for position, scan in enumerate(scans)}
@@ -93,7 +94,7 @@ class Sheet:
             if file.exists() and file.resolve() in exact:
                 found = {exact[file.resolve()]}
             else:
-                found = known[tuple(_path(entry.scan.casefold()).parts)]
+                found = known[tuple(map(_key, _path(entry.scan).parts))]
             if len(found) > 1:
                 one, other, *_ = (scans[position] for position in sorted(found))
                 raise InputError(
@@ -129,11 +130,11 @@ class Sheet:
         entries = []
         for row in rows[top + 1 :]:
             scan, group, regions = (row[columns[n]] if n in columns else "" for n in _HEADINGS)
-            if row == rows[top] or not (scan or group or regions):
+            if row == rows[top] or not any(map(str.isalnum, scan + group + regions)):
                 continue
             if not scan:
                 raise InputError(f"{self.path.name}: the row {', '.join(row)!r} names no scan.")
-            group = spellings.setdefault(group.casefold(), group)
+            group = spellings.setdefault(_key(group), group)
             entries.append(Entry(scan, group, self._regions(regions)))
         if not entries:
             raise InputError(f"{self.path.name} names no scan. Add a row for each.")
@@ -147,6 +148,11 @@ class Sheet:
 
     def _beside(self, cell: str) -> Path:
         return self.path.parent / _path(cell)
+
+
+def _key(name: str) -> str:
+    """The same for names that look alike. macOS stores an accent apart from its letter."""
+    return _text(unicodedata.normalize("NFKC", name).casefold())
 
 
 def _path(cell: str) -> Path:
