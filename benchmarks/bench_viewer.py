@@ -20,6 +20,7 @@ from scans import CUBES, PIXEL_MM, cube, wavelengths
 from timing import Row, best_times, duration, show, within
 
 from pa_unmix.simulate.tumour import tumour
+from pa_unmix.workflow.recipe import StackSettings
 
 FRAMES, SIZE = 2000, (512, 512)
 PLUGIN = "napari-pa-unmix"
@@ -53,7 +54,7 @@ def drawn(viewer, session) -> None:
     while quiet < 4:  # the canvas, the dock and its plot are painted in turn
         QApplication.processEvents()
         quiet = 0 if session.runner.shown else quiet + 1
-        time.sleep(0 if quiet else 0.001)
+        time.sleep(0 if quiet else 0.003)
     viewer.window._qt_viewer.canvas._scene_canvas.context.finish()
 
 
@@ -207,9 +208,12 @@ def table(names: list[str]) -> Iterator[str]:
     with scratch() as folder:
         import napari
 
+        from pa_unmix.plugin.launch import fill
+
         viewer = napari.Viewer()
         viewer.window.resize(1366, 768)
-        dock = viewer.window.add_plugin_dock_widget(PLUGIN, "Workbench")[1]
+        fill(viewer, [], None, StackSettings())  # as `pa-unmix view` does
+        (dock,) = viewer.window.dock_widgets.values()
         for name in [None, *names]:
             values, times = CUBES[name]() if name else cube(3, 15, 64), {}
             for title, act in actions(viewer, dock, values, folder).items():
@@ -219,6 +223,7 @@ def table(names: list[str]) -> Iterator[str]:
                 times[title] = duration(time.perf_counter() - start)
                 assert not dock.session.is_error, (name, title, dock.session.status)
             viewer.layers.clear()
+            del values, act
             shutil.rmtree(folder / "maps.ome.zarr")
             yield "| " + " | ".join([name, *times.values()] if name else ["Scan", *times]) + " |"
             if not name:

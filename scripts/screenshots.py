@@ -65,6 +65,12 @@ def main() -> None:
     save("compare")
 
     viewer.layers.clear()
+    viewer.open_sample(PLUGIN, "oxygen_challenge")
+    click(dock.toolbar.main)
+    click(dock.step("Regions").measure)
+    save("regions")
+
+    viewer.layers.clear()
     viewer.open_sample(PLUGIN, "ink_mixture")
     spectra = dock.step("Spectra")
     click(spectra.points)

@@ -100,7 +100,7 @@ def demo(
     elif show:
         from pa_unmix.plugin import launch
 
-        launch.view([scan, outcome.folder / "maps.ome.zarr"])
+        launch.view_demo(scan)
 
 
 @app.command()

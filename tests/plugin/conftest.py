@@ -1,5 +1,6 @@
 """A real viewer with the dock in it, and a mouse."""
 
+import gc
 import time
 from types import SimpleNamespace
 
@@ -24,6 +25,7 @@ def window(qapp, tmp_path_factory):
         canvas = viewer.window._qt_viewer.canvas.native
         viewer.layers.events.removing.connect(lambda _: canvas.makeCurrent())
         yield viewer
+        gc.unfreeze()
         viewer.close()
 
 
@@ -36,6 +38,7 @@ def viewer(window, qtbot):
     from pa_unmix.workflow.recipe import Recipe
 
     notification_manager.records.clear()
+    gc.freeze()  # or napari's collections, at each change of layers, take half of the time
     yield window
     session = Session.of(window)
     for widget in list(window.window.dock_widgets.values()):

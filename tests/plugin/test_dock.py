@@ -374,3 +374,59 @@ def test_view_opens_a_scan_with_the_given_settings(viewer, session, click, tmp_p
     np.testing.assert_allclose(viewer.layers[SO2].data, 0.5, atol=1e-4)
     np.testing.assert_allclose(viewer.layers[SO2].scale, 0.1)
     assert "residual" not in viewer.layers
+
+
+def test_the_demo_is_shown_unmixed_on_its_ultrasound(viewer, session, settle, tmp_path):
+    from pa_unmix.plugin.launch import fill_demo
+    from pa_unmix.workflow.demo import run_demo
+
+    scan, outcome = run_demo(tmp_path)
+    fill_demo(viewer, scan)
+    settle()
+    assert (visible(viewer), session.scan.path) == (["ultrasound", SO2], scan)
+    written = pu.read_maps(outcome.folder / "maps.ome.zarr")
+    np.testing.assert_array_equal(viewer.layers[SO2].data, written["so2"])
+
+
+def test_slow_frames_are_made_before_the_slider_reaches_them(viewer, dock, settle, click):
+    series, session = Series(40), dock.session
+    add(viewer, series.data, scale=(1, 1, 0.1, 0.1), units=("pixel", "pixel", "mm", "mm"))
+    session.edit("fluence", model="diffusion", surface="flat")
+    click(dock.toolbar.main)
+    viewer.layers[0].visible = False
+    session.scan.go_to(t=15)
+    settle()
+    series.reads.clear()
+    viewer.layers[SO2].data[10:15].compute()
+    assert series.reads == []
+
+
+def test_the_wheel_changes_no_setting(dock, qapp):
+    from qtpy.QtCore import QPoint, QPointF, Qt
+    from qtpy.QtGui import QWheelEvent
+    from qtpy.QtWidgets import QSlider
+
+    unmix, mask = dock.step("Unmix"), dock.step("Mask")
+    still = Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier, Qt.ScrollPhase.NoScrollPhase
+    for title, control, turn in (
+        ("Mask", mask.slider.native.findChild(QSlider), 120),
+        ("Unmix", unmix.method.native, -120),
+        ("Unmix", unmix.seed.native, 120),
+    ):
+        dock.step(title)
+        where = QPointF(5, 5)
+        qapp.sendEvent(control, QWheelEvent(where, where, QPoint(), QPoint(0, turn), *still, False))
+    assert dock.session.recipe == pu.Recipe()
+
+
+def test_a_name_without_its_ending_replaces_no_file_unasked(dock, qapp, tmp_path, monkeypatch):
+    from qtpy.QtCore import QTimer
+    from qtpy.QtWidgets import QFileDialog
+
+    (tmp_path / "recipe.toml").write_text("mine")
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_: (str(tmp_path / "recipe"), ""))
+    chosen, step = [], dock.step("Recipe")
+    QTimer.singleShot(0, lambda: qapp.activeModalWidget().reject())
+    for ending in ("toml", "csv"):
+        step.ask_save("recipe", [f"Any (*.{ending})"], chosen.append)
+    assert chosen == [tmp_path / "recipe.csv"]

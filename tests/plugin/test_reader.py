@@ -120,3 +120,29 @@ def test_every_sample_file_opens(viewer, dock, settle, data):
         box.value = name
         settle()
     assert viewer.layers[0].data[2, 1, 3, 5].compute() == 12065
+
+
+def test_naparis_save_can_be_cancelled(viewer, dock, click, open_file, simulated, tmp_path):
+    from napari.utils import progress
+
+    open_file(simulated["stack"].expand_dims(t=3, axis=1))
+    click(dock.toolbar.main)
+
+    def cancel(event):
+        for bar in event.added:
+            bar.cancel()
+
+    progress._all_instances.events.changed.connect(cancel)
+    with pytest.raises(OSError, match="Cancelled"):
+        viewer.layers.save(str(tmp_path / "maps.ome.zarr"), plugin=PLUGIN)
+    progress._all_instances.events.changed.disconnect(cancel)
+    assert [path.name for path in tmp_path.iterdir()] == ["scan.ome.tif"]
+
+
+def test_a_single_picture_does_not_take_over_from_the_scan(
+    viewer, dock, open_file, simulated, tmp_path
+):
+    open_file(simulated["stack"])
+    tifffile.imwrite(tmp_path / "labels.tif", simulated["labels"].values)
+    viewer.open(tmp_path / "labels.tif", plugin=PLUGIN)
+    assert dock.session.scan.name == "scan"

@@ -37,7 +37,7 @@ def test_drawn_regions_are_named_measured_saved_and_shown_again(
         if name:
             enter(step.region_name, name)
     click(step.measure)
-    table = step.measured.table
+    table = step.results.measured.table
     assert table.groupby("region", sort=False)["pixels"].max().to_dict() == {
         "tumour": 200,
         "region 2": 200,
@@ -50,7 +50,7 @@ def test_drawn_regions_are_named_measured_saved_and_shown_again(
     viewer.open(path, plugin="napari-pa-unmix")
     settle()
     click(step.measure)
-    pd.testing.assert_frame_equal(step.measured.table, table)
+    pd.testing.assert_frame_equal(step.results.measured.table, table)
 
 
 @pytest.mark.parametrize("kind", ["shapes", "labels", "labels on one frame"])
@@ -75,7 +75,7 @@ def test_layers_are_right_under_any_scale_and_offset(
         layer.selected_label = 4
     enter(step.region_name, "=1+1")
     click(step.measure)
-    table = step.measured.table
+    table = step.results.measured.table
     assert set(table["region"]) == {"=1+1"}
     pd.testing.assert_frame_equal(table.drop(columns="region"), expected.drop(columns="region"))
 
@@ -99,22 +99,22 @@ def test_the_response_and_its_plot_follow_the_slider(
     assert change.visible
     np.testing.assert_allclose(change.data, so2[6:10].mean("t") - so2[:4].mean("t"), atol=1e-6)
     rise = expected["so2"][6:10].mean() - expected["so2"][:4].mean()
-    assert step.table.to_dataframe()["change"].item() == f"{rise:.3g}"
+    assert step.results.table.to_dataframe()["change"].item() == f"{rise:.3g}"
 
     session.scan.go_to(t=7)
-    assert step.table.data[0, 0] == f"{expected['so2'][7]:.3g}"
-    assert step.plot.axes.lines[-1].get_xdata() == [70, 70]
-    step.plot.canvas.draw()
-    where = step.plot.axes.transData.transform((21, expected["so2"].mean()))
-    MouseEvent("button_press_event", step.plot.canvas, *where, button=1)._process()
+    assert step.results.table.data[0, 0] == f"{expected['so2'][7]:.3g}"
+    assert step.results.plot.axes.lines[-1].get_xdata() == [70, 70]
+    step.results.plot.canvas.draw()
+    where = step.results.plot.axes.transData.transform((21, expected["so2"].mean()))
+    MouseEvent("button_press_event", step.results.plot.canvas, *where, button=1)._process()
     assert session.scan.frame() == {"t": 2}
 
-    step.save_table(tmp_path / "table.csv")
+    step.results.save_table(tmp_path / "table.csv")
     np.testing.assert_allclose(pd.read_csv(tmp_path / "table.csv")["so2"], expected["so2"], 1e-6)
-    assert step.save.enabled
+    assert step.results.save.enabled
     layer.data = [SQUARE + 3]
     settle()
-    assert not step.save.enabled
+    assert not step.results.save.enabled
 
 
 def test_batch_replays_the_clicks(
@@ -138,7 +138,7 @@ def test_batch_replays_the_clicks(
     assert step.remarks.value.startswith("bad: ")
     assert step.report.enabled
     table = pd.read_csv(tmp_path / "out/regions.csv").query("scan == 'scan'")
-    np.testing.assert_allclose(table["HbO2"], regions.measured.table["HbO2"], 1e-6)
+    np.testing.assert_allclose(table["HbO2"], regions.results.measured.table["HbO2"], 1e-6)
     first, second = (
         pu.Recipe.load(tmp_path / f"out/{name}/recipe.toml") for name in ("scan", "dim")
     )
@@ -152,7 +152,7 @@ def test_the_sample_has_named_regions(viewer, dock, click, settle):
     settle()
     step = dock.step("Regions")
     click(step.measure)
-    so2 = step.measured.table.groupby("region")["so2"].mean()
+    so2 = step.results.measured.table.groupby("region")["so2"].mean()
     assert so2["artery"] > so2["tumour rim"] > so2["tumour core"]
 
 
@@ -170,7 +170,7 @@ def test_a_volume_keeps_its_painted_regions(
     viewer.open(path, plugin="napari-pa-unmix")
     settle()
     click(step.measure)
-    [row] = step.measured.table.itertuples()
+    [row] = step.results.measured.table.itertuples()
     assert (row.region, row.volume_mm3) == ("tumour", pytest.approx(400 * 0.5 / 36))
 
 
@@ -195,7 +195,7 @@ def test_work_that_starts_just_after_a_pick_uses_it(
     points.add([0, 20, 10])
     regions.measure.native.click()
     settle()
-    assert "pick 3" in regions.measured.table
+    assert "pick 3" in regions.results.measured.table
 
 
 def test_batch_uses_what_was_typed_over_the_file(
@@ -209,3 +209,20 @@ def test_batch_uses_what_was_typed_over_the_file(
     click(step.start)
     written = pu.read_maps(tmp_path / "out/scan/maps.ome.zarr")
     np.testing.assert_array_equal(written["so2"], dock.session.scan.result.maps["so2"])
+
+
+def test_fcls_without_dilution_is_replayed_with_a_scale_for_each_pixel(
+    viewer, session, dock, open_file, simulated, click, tmp_path
+):
+    open_file(simulated["stack"])
+    step = dock.step("Unmix")
+    step.method.value = "fcls"
+    click(dock.toolbar.main)
+    step.shadow.value = False
+    batch = dock.step("Batch")
+    batch.out.value = tmp_path / "out"
+    click(batch.start)
+    assert pu.Recipe.load(tmp_path / "out/scan/recipe.toml").unmix.scale == "auto"
+    shares = pu.read_maps(tmp_path / "out/scan/maps.ome.zarr")["abundance"]
+    np.testing.assert_array_equal(viewer.layers["HbO2"].data, shares[0])
+    np.testing.assert_allclose(shares[0], pu.unmix(simulated["stack"])["so2"], atol=1e-5)

@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from pa_unmix import io
-from pa_unmix.outline import Outline, to_pixels
-from pa_unmix.plots.colours import display_limits
+from pa_unmix.outline import Outline
+from pa_unmix.plugin.appearance import grey_limits, outline_shapes, placement
 from pa_unmix.plugin.styles import ABUNDANCE, SO2, pictures_of, shown_maps
 from pa_unmix.plugin.tags import KEY, REGIONS, STACK, ULTRASOUND, Tag
-from pa_unmix.stack import spacing
 from pa_unmix.workflow.recipe import Recipe
-from pa_unmix.workflow.regions.areas import numbered
 
 LayerData = tuple[Any, dict[str, Any], str]
 
@@ -29,7 +26,7 @@ def file_layers(files: Sequence[Path], dataset: str | None = None) -> list[Layer
         image = io.read_image(files, dataset=dataset)
         outlines = io.read_outlines(files, dataset=dataset) if held.has_outlines else []
         layers = scan_layers(Tag(scan, STACK, image=image, files=tuple(files)), name, ultrasound)
-        layers += [_outline_layer(outlines, image, scan)] if outlines else []
+        layers = [_outline_layer(outlines, image, scan), *layers] if outlines else layers
     elif ultrasound is not None:
         layers = [_ultrasound_layer(ultrasound, scan)]
     if held.has_maps:
@@ -51,27 +48,6 @@ def scan_layers(tag: Tag, name: str, ultrasound: xr.DataArray | None = None) -> 
     return [_ultrasound_layer(ultrasound, tag.scan), (image.data, style, "image")]
 
 
-def placement(image: xr.DataArray, dims: Sequence[Any] | None = None) -> dict[str, Any]:
-    """A layer's axes. Lengths are in mm where known; bands and times, often uneven, are counted."""
-    dims = [dim for dim in image.dims if dim != "component"] if dims is None else dims
-    steps = [spacing(image, dim) if dim in ("z", "y", "x") else None for dim in dims]
-    pairs = list(zip(dims, steps, strict=True))
-    return {
-        "axis_labels": tuple(map(str, dims)),
-        "scale": [step or 1.0 for step in steps],
-        "translate": [float(image.indexes[dim][0]) if step else 0.0 for dim, step in pairs],
-        "units": ["mm" if step else "pixel" for step in steps],
-    }
-
-
-def grey_limits(image: xr.DataArray) -> tuple[float, float]:
-    """From the middle frame alone, so that a long scan opens as fast as a short one."""
-    outer = [dim for dim in image.dims[:-2] if dim != "wavelength"] if image.ndim > 3 else []
-    frame = image.isel({dim: (image.sizes[dim] - 1) // 2 for dim in outer})
-    bands = frame.data[:: -(-len(frame) // 16)] if frame.ndim > 2 else frame.data
-    return display_limits(np.asarray(bands), from_zero=False)
-
-
 def _ultrasound_layer(image: xr.DataArray, scan: str) -> LayerData:
     low, high = grey_limits(image)
     # Dimmed, so that the colours over it do not wash out.
@@ -81,42 +57,15 @@ def _ultrasound_layer(image: xr.DataArray, scan: str) -> LayerData:
     return image.data, style | placement(image) | {"metadata": {KEY: tag}}, "image"
 
 
-def outline_style(names: Sequence[str], like: xr.DataArray) -> dict[str, Any]:
-    """Thin, empty and labelled shapes."""
-    return {
-        "features": {"name": np.array(names, dtype=object)},
-        "text": {"string": "{name}", "size": 8, "color": "white"},
-        "edge_color": "white",
-        "face_color": "transparent",
-        "edge_width": max(like.shape[-2:]) / 300,
-    }
-
-
-def line_style(colour: str, like: xr.DataArray) -> dict[str, Any]:
-    """Thin and empty shapes in the image's plane, without labels."""
-    labels = {"features": None, "text": None}
-    return outline_style([], like) | labels | {"edge_color": colour, "ndim": 2}
-
-
-def outline_shapes(
-    outlines: Sequence[Outline], image: xr.DataArray
-) -> tuple[list[np.ndarray], dict[str, Any]]:
-    """A Shapes layer's data and style. The names are those that the region table will have."""
-    slices = image.sizes.get("z")
-    names, shapes = [], []
-    for outline in numbered(outlines):
-        corners = to_pixels(outline.vertices, image)
-        for z in range(slices or 1) if outline.z is None else [outline.z]:
-            names.append(outline.name)
-            shapes.append(np.insert(corners, 0, z, axis=1) if slices else corners)
-    kind = {"ndim": 3 if slices else 2, "shape_type": "polygon"}
-    return shapes, outline_style(names, image) | kind
-
-
 def _outline_layer(outlines: Sequence[Outline], image: xr.DataArray, scan: str) -> LayerData:
     shapes, style = outline_shapes(outlines, image)
     style |= placement(image, "zyx"[-style["ndim"] :])
-    return shapes, style | {"name": "regions", "metadata": {KEY: Tag(scan, REGIONS)}}, "shapes"
+    return shapes, style | regions_style(scan), "shapes"
+
+
+def regions_style(scan: str) -> dict[str, Any]:
+    """The regions that come with a scan are out of sight until the Regions step is opened."""
+    return {"name": "regions", "visible": False, "metadata": {KEY: Tag(scan, REGIONS)}}
 
 
 def _map_layers(maps: xr.Dataset, scan: str, *, visible: bool) -> list[LayerData]:

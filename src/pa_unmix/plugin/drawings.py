@@ -9,7 +9,7 @@ from qtpy.QtCore import QTimer
 
 from pa_unmix.outline import from_pixels, to_pixels
 from pa_unmix.plugin import picks
-from pa_unmix.plugin.contents import line_style
+from pa_unmix.plugin.appearance import line_style
 from pa_unmix.plugin.geometry import corners_of, is_area, labels_of
 from pa_unmix.plugin.scan import OpenScan
 

@@ -14,8 +14,10 @@ import numpy as np
 import xarray as xr
 
 from pa_unmix.frames import frame_count, lazy_blocks
+from pa_unmix.progress import track
 
 CACHE_BYTES = 256 * 2**20
+_AHEAD = 8
 
 Frame = Mapping[str, int]
 
@@ -30,10 +32,12 @@ class FrameCache:
         self._sizes = {
             dim: image.sizes[dim] for dim in "tz" for image in images.values() if dim in image.dims
         }
+        frame_bytes = sum(image.nbytes // frame_count(image) for image in images.values())
+        self._room = CACHE_BYTES // frame_bytes
 
     def frame(self, frame: Frame) -> dict[Hashable, np.ndarray]:
         """Each image at these indices along ``t`` and ``z``, which it keeps for the layers."""
-        place = {dim: min(frame.get(dim, 0), size - 1) for dim, size in self._sizes.items()}
+        place = {dim: min(max(frame.get(dim, 0), 0), size - 1) for dim, size in self._sizes.items()}
         key = tuple(place.values())
         with self._lock:
             if key in self._frames:
@@ -45,12 +49,17 @@ class FrameCache:
         }
         # Without callbacks of its own, Dask would borrow those of napari's slicing.
         (values,) = dask.compute(parts, scheduler="sync", callbacks=[])
-        room = CACHE_BYTES // sum(part.nbytes for part in values.values())
         with self._lock:
             self._frames[key] = values
-            while len(self._frames) > max(room, 1):
+            while len(self._frames) > max(self._room, 1):
                 self._frames.popitem(last=False)
         return values
+
+    def read_ahead(self, frame: Frame, before: Frame) -> None:
+        """Compute the next few frames of a slider that has moved from ``before`` to ``frame``."""
+        for count in track("Reading ahead", range(1, min(_AHEAD + 1, self._room))):
+            ahead = {dim: at + count * int(np.sign(at - before[dim])) for dim, at in frame.items()}
+            self.frame(ahead)
 
     def data(self, name: Hashable, component: int | None = None) -> Any:
         """One image, or one of its components: NumPy for a single frame, and otherwise Dask."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import xarray as xr
 
-from pa_unmix.frames import by_frames, frame_count, lazy_view
+from pa_unmix.frames import by_frames, frame_count
 from pa_unmix.plugin.frame_cache import Frame
 from pa_unmix.progress import compute
 from pa_unmix.stack import select_bands
@@ -76,9 +76,7 @@ class Inputs(NamedTuple):
         return make_plan(stack, recipe, notes=self.notes, mask=mask, ultrasound=self.ultrasound)
 
     def _read_bands(self) -> xr.DataArray:
-        stack = self.stack
-        if stack.chunks is None and frame_count(stack) > 1:
-            frames = (-1, *[1] * (stack.ndim - 3), -1, -1)
-            stack = stack.copy(deep=False, data=lazy_view(stack.data, frames))
-        chosen = select_bands(stack, self.recipe.bands)
-        return by_frames(chosen) if frame_count(chosen) > 1 else compute("Reading", chosen)[0]
+        if frame_count(self.stack) == 1:
+            return compute("Reading", select_bands(self.stack, self.recipe.bands))[0]
+        lazy = by_frames(self.stack) if self.stack.chunks is None else self.stack
+        return by_frames(select_bands(lazy, self.recipe.bands))

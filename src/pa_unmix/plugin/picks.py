@@ -14,7 +14,7 @@ from pa_unmix.errors import InputError
 from pa_unmix.frames import frame_count
 from pa_unmix.outline import from_pixels, rasterise
 from pa_unmix.plots.colours import component_colours
-from pa_unmix.plugin.contents import outline_style
+from pa_unmix.plugin.appearance import outline_style
 from pa_unmix.plugin.geometry import corners_of, is_area
 from pa_unmix.plugin.inputs import Inputs
 from pa_unmix.plugin.scan import OpenScan
@@ -89,6 +89,7 @@ def _measure(inputs: Inputs, picks: Sequence[Pick]) -> tuple[FrozenSpectrum, ...
         [_region(pick, stack) for pick in picks],
         frame=[dict(zip(map(str, stack.dims[1:-2]), _frame(p), strict=True)) for p in picks],
         mask=inputs.mask(),
+        every_frame=False,
     )
     if inputs.recipe.unmix.method == "fcls" and frame_count(stack) > 1:
         with contextlib.suppress(InputError):  # Unmix says why they cannot be unmixed

@@ -8,7 +8,7 @@ import pandas as pd
 from napari.layers import Labels, Shapes
 
 from pa_unmix.errors import InputError
-from pa_unmix.plugin.contents import outline_shapes
+from pa_unmix.plugin.appearance import outline_shapes
 from pa_unmix.plugin.geometry import labels_of, outlines_of
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.tags import REGIONS, tag_of

@@ -50,19 +50,16 @@ def warm_up() -> None:
 def put_result(scan: OpenScan, result: Result, *, on_screen: bool) -> None:
     """Update the scan's result layers in place. The view changes only if its layers do."""
     before, roles = scan.layers("result/"), {f"result/{key}" for key in result.pictures}
-    selected = list(scan.viewer.layers.selection)
     gone = [role for role in before if role not in roles]
     lost_view = any(before[role].visible for role in gone)
-    with scan.viewer.layers.batched_update() if roles != set(before) else nullcontext():
+    at_once = scan.viewer.layers.batched_update() if roles != set(before) else nullcontext()
+    with views.keeping_tool(scan.viewer), at_once:
         for role in gone:
             scan.remove(role)
         for key, picture in result.pictures.items():
-            scan.put(f"result/{key}", picture, result.maps, visible=False)
+            scan.put(f"result/{key}", picture, result.maps)
     scan.result = result
     new = roles - set(before)
-    drawing = [x for x in selected if x in scan.viewer.layers and x.mode != "pan_zoom"]
-    if drawing and (new or gone):  # napari selects each new layer, which would end the drawing
-        scan.viewer.layers.selection = drawing
     showing_all = all(x.visible for role, x in before.items() if "/abundance/" in role)
     news = any("/abundance/" not in role and role.startswith("result/so2") for role in new)
     if on_screen and (not before or lost_view or news or (new and showing_all)):

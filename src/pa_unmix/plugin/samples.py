@@ -1,21 +1,28 @@
 """The simulated scans under File > Open Sample. Each brings the settings that suit it."""
 
 import uuid
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from pa_unmix.plugin.contents import LayerData, placement, scan_layers
-from pa_unmix.plugin.tags import KEY, REGIONS, STACK, Tag
+from pa_unmix import io
+from pa_unmix.plugin.appearance import placement
+from pa_unmix.plugin.contents import LayerData, regions_style, scan_layers
+from pa_unmix.plugin.tags import STACK, Tag
 from pa_unmix.simulate.inks import ink_phantom
 from pa_unmix.simulate.tubes import tube_phantom
 from pa_unmix.simulate.tumour import tumour
 from pa_unmix.workflow.recipe import Recipe
 
 
-def tumour_scan() -> list[LayerData]:
-    return _layers(tumour(), "tumour")
+def tumour_scan(file: Path | None = None) -> list[LayerData]:
+    """``file`` is where its stack has been written, which Batch and the scan's notes then use."""
+    if file is None:
+        return _layers(tumour(), "tumour")
+    tag = Tag(uuid.uuid4().hex, STACK, image=io.read_image(file), files=(file.absolute(),))
+    return _tagged_layers(tumour(), io.scan_name(file), tag)
 
 
 def tumour_companion() -> list[LayerData]:
@@ -58,9 +65,13 @@ def _inks(kind: str) -> list[LayerData]:
 
 
 def _layers(simulated: xr.Dataset, name: str, crop: Any = None, **sections: Any) -> list[LayerData]:
-    scan, labels = uuid.uuid4().hex, simulated["labels"]
-    tag = Tag(scan, STACK, image=simulated["stack"], recipe=Recipe(**sections), crop=crop)
-    style = {"name": "regions", "visible": False, "metadata": {KEY: Tag(scan, REGIONS)}}
+    stack, recipe = simulated["stack"], Recipe(**sections)
+    tag = Tag(uuid.uuid4().hex, STACK, image=stack, recipe=recipe, crop=crop)
+    return _tagged_layers(simulated, name, tag)
+
+
+def _tagged_layers(simulated: xr.Dataset, name: str, tag: Tag) -> list[LayerData]:
+    labels, style = simulated["labels"], regions_style(tag.scan)
     if names := labels.attrs.get("names"):
         style["features"] = {"index": range(1, len(names) + 1), "name": names}
     regions = (labels.values.copy(), style | placement(labels), "labels")

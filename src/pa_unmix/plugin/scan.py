@@ -2,7 +2,8 @@
 
 import dataclasses
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ from napari.layers import Image, Layer
 
 from pa_unmix import io
 from pa_unmix.errors import InputError
-from pa_unmix.plugin.contents import grey_limits, placement
+from pa_unmix.plugin.appearance import placement
+from pa_unmix.plugin.arrangement import Arrangement
 from pa_unmix.plugin.frame_cache import Frame
 from pa_unmix.plugin.inputs import Inputs
 from pa_unmix.plugin.source import Source, pixel_size
@@ -51,11 +53,7 @@ class OpenScan:
         self.source = source
         self.wavelengths: Sequence[float] | None = source.wavelengths
         self.chosen_axes: tuple[str, ...] | None = None
-        # Which of the source's axes each of the layer's is, if it shows the source at all.
-        same = source.image.shape == np.shape(self.layer.data) and not source.files
-        shown = same or source.image.data is self.layer.data or self.layer.multiscale
-        self._order = list(range(source.image.ndim)) if shown else None
-        self._band_order: list[int] | None = None
+        self._arrangement = Arrangement(self.viewer, self.layer, source)
         self.describe()
 
     @property
@@ -110,7 +108,9 @@ class OpenScan:
         except InputError as error:
             self.problem = str(error)
             return
-        self._arrange(stack)
+        with self._changing_the_layer():
+            if self._arrangement.show(stack, self.axes, self.wavelengths or ()):
+                self._reread_ultrasound(stack)
         sizes = pixel_size(self.layer, stack.dims)
         stated = [spacing(stack, dim) or np.nan for dim in sizes]
         if {"y", "x"} <= set(sizes) and not np.allclose(stated, list(sizes.values()), 1e-6, 0):
@@ -125,9 +125,8 @@ class OpenScan:
     def resize(self, pixel_mm: float | Sequence[float]) -> None:
         """Give the layer, and so the stack and all its layers, this pixel size."""
         place = placement(with_pixel_size(self.stack, pixel_mm))
-        self.arranging = True
-        self.layer.scale, self.layer.units = place["scale"], place["units"]
-        self.arranging = False
+        with self._changing_the_layer():
+            self.layer.scale, self.layer.units = place["scale"], place["units"]
         self.describe()
         self.viewer.reset_view()
 
@@ -227,11 +226,11 @@ class OpenScan:
         return layer
 
     def put(self, role: str, picture: Picture, maps: xr.Dataset | None = None, **style: Any) -> Any:
-        """Show a map in the layer with this role, which keeps the user's display settings."""
+        """Put a map in the layer with this role: a hidden new one, or one that keeps its looks."""
         tag = Tag(self.id, role, picture.look, picture.image, maps, limits=picture.limits)
         layer = self.find(role)
         if layer is None or layer.ndim != picture.data.ndim:
-            style = picture.style() | style
+            style = picture.style() | {"visible": False} | style
             return self.add(role, Image, picture.data, name=picture.title, tag=tag, **style)
         ours, layer.data = layer.metadata[KEY].limits, picture.data
         layer.metadata[KEY] = tag
@@ -252,58 +251,22 @@ class OpenScan:
         """The Shapes or Labels layer of the regions that came with the scan, or ``None``."""
         return self.find(REGIONS)
 
+    @contextmanager
+    def _changing_the_layer(self) -> Iterator[None]:
+        self.arranging = True
+        try:
+            yield
+        finally:
+            self.arranging = False
+
     def _forget(self) -> None:
         self._memory = {}
         self.revision += 1
 
-    def _arrange(self, stack: xr.DataArray) -> None:
-        """Wavelength goes first and ascends, since napari lines up layers from their last axis."""
-        layer, axes = self.layer, self.axes
-        order = [axes.index(str(dim)) for dim in stack.dims if dim in axes]
-        bands = np.argsort(np.array(self.wavelengths)).tolist()
-        as_shown = order == self._order and bands == (self._band_order or sorted(bands))
-        self.arranging = True
-        try:
-            if not as_shown or layer.rgb or layer.data.shape != stack.shape:
-                self._replace_pixels(stack, order, bands)
-            layer.axis_labels = stack.dims
-            # napari puts an xarray's bands in nm: evenly spaced, and with every length in nm too.
-            if (layer.scale[0], layer.translate[0], str(layer.units[0])) != (1, 0, "pixel"):
-                layer.units = ("pixel", *layer.units[1:])
-                layer.scale, layer.translate = (1, *layer.scale[1:]), (0, *layer.translate[1:])
-                self.viewer.reset_view()
-        finally:
-            self.arranging = False
-        self._order, self._band_order = order, bands
-
-    def _replace_pixels(self, stack: xr.DataArray, order: list[int], bands: list[int]) -> None:
-        layer, shown = self.layer, self._order or []
-        place = placement(stack)
-        same_axes = len(order) == stack.ndim and sorted(order) == sorted(shown)
-        if same_axes and (order == shown or "y" not in stack.indexes):  # each keeps its own scale
-            for key in ("scale", "translate", "units"):
-                own = [*getattr(layer, key), place[key][0]]  # a colour axis has none
-                place[key][1:] = [own[shown.index(axis)] for axis in order[1:]]
-        was_colour, layer.rgb = layer.rgb, False
-        if layer.multiscale:
-            turn = [shown.index(axis) for axis in order]
-            before = np.argsort(self._band_order or sorted(bands))
-            levels = (xr.DataArray(level).chunk().data.transpose(turn) for level in layer.data)
-            layer.data = [level[before[bands]] for level in levels]
-        else:
-            layer.data = stack.data
-        for key, value in place.items():
-            setattr(layer, key, value)
-        if tag_of(layer):
-            retag(layer, image=stack)
-        if self.source.files and (under := self.find(ULTRASOUND)) is not None:
-            self._reread_ultrasound(under, stack)
-        if was_colour or order != shown:
-            layer.contrast_limits = grey_limits(stack)
-            self.viewer.reset_view()
-
-    def _reread_ultrasound(self, layer: Image, stack: xr.DataArray) -> None:
+    def _reread_ultrasound(self, stack: xr.DataArray) -> None:
         """Its frames depend on the dataset, and on how the wavelengths group the images."""
+        if not self.source.files or (layer := self.find(ULTRASOUND)) is None:
+            return
         bands, dataset = stack.indexes["wavelength"].values, self.source.image.attrs.get("dataset")
         image = io.read_ultrasound(self.source.files, dataset=dataset, wavelengths=bands)
         if image is not None:

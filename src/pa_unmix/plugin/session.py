@@ -56,7 +56,7 @@ class Session:
         events.inserted.connect(lambda event: self._inserted(event.value), position="last")
         events.removed.connect(lambda event: self._removed(event.value), position="last")
         viewer.layers.selection.events.active.connect(self._selected)
-        viewer.dims.events.point.connect(self.show_caption)
+        viewer.dims.events.point.connect(self._slid)
         self._announcer = QTimer()
         self._announcer.setSingleShot(True)
         self._announcer.timeout.connect(lambda: self.changed.emit())
@@ -230,6 +230,11 @@ class Session:
             overlay.update({"text": views.caption(self.scan), "position": "bottom_left"})
             overlay.visible = True
 
+    def _slid(self) -> None:
+        self.show_caption()
+        if self.widgets and self.scan and self.scan.layer in self.viewer.layers:
+            self._updaters[self.scan.layer].read_ahead()
+
     def _stop(self) -> None:
         self.runner.cancel()
         for updater in self._updaters.values():
@@ -302,7 +307,6 @@ class Session:
 
 
 def _could_be_scan(layer: Any) -> bool:
-    if not isinstance(layer, Image):
+    if not isinstance(layer, Image) or layer.ndim + layer.rgb < 3:
         return False
-    tag = tag_of(layer)
-    return tag.role == STACK if tag else layer.ndim + layer.rgb >= 3
+    return (tag := tag_of(layer)) is None or tag.role == STACK

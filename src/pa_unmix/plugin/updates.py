@@ -1,5 +1,6 @@
 """Keeping a scan's picked spectra and maps in step with its settings."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from pa_unmix import io
 from pa_unmix.errors import InputError
 from pa_unmix.plugin import picks, views
 from pa_unmix.plugin.drawings import Drawings
+from pa_unmix.plugin.frame_cache import Frame
 from pa_unmix.plugin.inputs import Inputs
 from pa_unmix.plugin.results import Result, make_result, put_result
 from pa_unmix.plugin.scan import OpenScan
@@ -32,6 +34,7 @@ class Updater:
         self._started: Any = None  # and that the running job is for
         self._colours: dict[str, str] = {}
         self._restored = False
+        self._frame: Frame = {}
         session.about_to_run.connect(self.drawings.check_mask)
         QTimer.singleShot(0, self._restore)  # napari may be in the middle of adding the layer
 
@@ -76,6 +79,18 @@ class Updater:
             self._restore()
             self.drawings.reread()
         self.update()
+
+    def read_ahead(self) -> None:
+        """napari waits for the frame that a slider asks for, so slow ones are made beforehand."""
+        scan, result = self.scan, self.scan.result
+        if result is None or not scan.ready:
+            return
+        recipe, before, frame = result.plan.recipe, self._frame, scan.frame()
+        self._frame = frame
+        slow = recipe.so2.decolour or recipe.fluence.model == "diffusion"
+        if slow and frame != before and frame.keys() == before.keys():
+            work = functools.partial(result.frames.read_ahead, frame, before)
+            self.session.run("ahead", "", work, lambda _: None, scan=scan)
 
     def abandon(self) -> None:
         self._asked, self._started = False, None
@@ -122,6 +137,7 @@ class Updater:
             self.abandon()
             self._unmixed, on_screen = self._state(), scan is self.session.scan
             put_result(scan, result, on_screen=on_screen)
+            self._frame = scan.frame()
             if asked and on_screen and not any(x.visible for x in scan.layers("result/").values()):
                 views.show_result(scan)
             self._say(result.summary)

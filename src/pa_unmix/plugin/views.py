@@ -1,6 +1,7 @@
 """Which layers are on screen: the anatomy, and one map or all the abundances over it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 from napari.components import ViewerModel
@@ -78,6 +79,15 @@ def use_tool(viewer: ViewerModel, layer: Layer, mode: str) -> None:
     """Put a drawing tool in the user's hand."""
     viewer.layers.selection.active = layer
     layer.visible, layer.mode = True, mode
+
+
+@contextmanager
+def keeping_tool(viewer: ViewerModel) -> Iterator[None]:
+    """napari selects each new layer, which would end the drawing that the user is at."""
+    active = viewer.layers.selection.active
+    yield
+    if active in viewer.layers and active.mode != "pan_zoom":
+        viewer.layers.selection.active = active
 
 
 def indices_on_screen(viewer: ViewerModel, layer: Image) -> tuple[int, ...]:

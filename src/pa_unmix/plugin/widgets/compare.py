@@ -1,35 +1,32 @@
 """The Compare step: how far one sO2 map is from another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pandas as pd
 import xarray as xr
-from magicgui.widgets import CheckBox, Table, Widget
+from magicgui.widgets import CheckBox, Widget
 from napari.layers import Labels, Shapes
-from qtpy.QtWidgets import QStyledItemDelegate
 
 from pa_unmix import io
 from pa_unmix.errors import InputError
 from pa_unmix.outline import rasterise
 from pa_unmix.oxygen.deviation import OXYHEMO_BANDS, deviation, oxyhemo
 from pa_unmix.plugin import views
-from pa_unmix.plugin.contents import placement
+from pa_unmix.plugin.appearance import placement
 from pa_unmix.plugin.geometry import labels_of, outlines_of
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.styles import SO2, Picture, picture_of
 from pa_unmix.plugin.tags import KEY, STACK, tag_of
-from pa_unmix.plugin.widgets.controls import Fold, ask_path, button, choice, form, note, row
+from pa_unmix.plugin.widgets.controls import Fold, NumberTable, button, choice, form, note, row
+from pa_unmix.plugin.widgets.dialogs import TABLES
 from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.stack import image_dims, same_grid
 from pa_unmix.workflow.comparison import TITLES, compare, deviation_table
 from pa_unmix.workflow.regions.areas import numbered
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _OXYHEMO = "sO2 (Oxy-Hemo)"
-_ROW_PIXELS = 22
 
 
 class CompareStep(Step):
@@ -52,14 +49,11 @@ class CompareStep(Step):
         }
         self.run_all = button("Compare these methods", "Each one's sO2 against the reference")
         self.caption = note("Mean deviation, in percentage points of sO2")
-        self.table = Table(tooltip="Mean deviation, in percentage points of sO2")
-        self.table.read_only = True
-        self.table.native.verticalHeader().setDefaultSectionSize(_ROW_PIXELS)
-        self.table.native.setItemDelegate(QStyledItemDelegate(self.table.native))  # adds no zeros
+        self.table = NumberTable(tooltip=self.caption.value)
         self.save = button("Save the table\N{HORIZONTAL ELLIPSIS}", "As CSV or xlsx")
         self.on(self.deviate, self._deviate)
         self.on(self.run_all, self._compare_methods)
-        self.on(self.save, self._ask_save)
+        self.on(self.save, lambda: self.ask_save("deviations", TABLES, self.save_table))
         boxes = list(self.methods.values())
         self.side_by_side = Fold(
             row(*boxes[:3]), row(*boxes[3:]), self.run_all, title="Methods side by side"
@@ -154,9 +148,7 @@ class CompareStep(Step):
             pictures["deviation"] = picture_of(apart, "deviation", frames, "sO2 deviation")
             return pictures, deviation_table({name: apart}, regions)
 
-        self.session.run(
-            "compare", "Comparing", work, lambda own: self._show(scan, *own), scan=scan
-        )
+        self._run(scan, work)
 
     def _compare_methods(self) -> None:
         scan = self.session.hand_in()
@@ -178,25 +170,25 @@ class CompareStep(Step):
                     pictures[title] = picture_of(images[method], name, frames, title)
             return pictures, found.table
 
+        self._run(scan, work)
+
+    def _run(self, scan: OpenScan, work: Callable[[], tuple[dict[str, Picture], Any]]) -> None:
         self.session.run(
             "compare", "Comparing", work, lambda own: self._show(scan, *own), scan=scan
         )
 
-    def _show(self, scan: OpenScan, pictures: dict[str, Picture], means: "pd.DataFrame") -> None:
+    def _show(self, scan: OpenScan, pictures: dict[str, Picture], means: pd.DataFrame) -> None:
         for key, picture in pictures.items():
             own_grid = not _on_grid(picture.image, scan.stack)
             role = f"compare/{key}"
             if own_grid:
                 scan.remove(role)
             place = placement(picture.image) if own_grid else {}
-            layer = scan.put(role, picture, visible=False, **place)
+            layer = scan.put(role, picture, **place)
         if scan is self.session.scan:
             views.show(self.viewer, scan, [layer])
         self.means = means
-        shown = means.T if len(means) == 1 else means
-        self.table.value = shown.map("{:.1f}".format).to_dict("split")
-        self.table.native.resizeColumnsToContents()
-        self.table.native.setFixedHeight(min(len(shown), 6) * _ROW_PIXELS + 44)
+        self.table.display(means.T if len(means) == 1 else means, ".1f")
         whole = means.iloc[:, 0]
         best = (
             f"Closest: {whole.idxmin()}. Its" if len(means) > 1 and whole.notna().any() else "The"
@@ -205,11 +197,6 @@ class CompareStep(Step):
             f"{best} mean deviation over the image is {whole.min():.1f} points of sO2."
         )
         self.session.announce()
-
-    def _ask_save(self) -> None:
-        kinds = "CSV (*.csv)", "Excel (*.xlsx)"
-        if path := ask_path(self, "Save the table", kinds, save_as="deviations"):
-            self.save_table(path)
 
 
 def _on_grid(image: xr.DataArray, stack: xr.DataArray) -> bool:

@@ -1,18 +1,39 @@
 """Small controls that the steps share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
-from magicgui.widgets import ComboBox, Container, Label, LineEdit, PushButton, Widget
+import pandas as pd
+from magicgui.widgets import (
+    ComboBox,
+    Container,
+    Label,
+    LineEdit,
+    PushButton,
+    SpinBox,
+    Table,
+    Widget,
+)
 from psygnal import Signal
 from qtpy.QtCore import QEvent, QObject, Qt
-from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QToolButton, QWidget
+from qtpy.QtWidgets import (
+    QAbstractSlider,
+    QComboBox,
+    QSizePolicy,
+    QStyledItemDelegate,
+    QToolButton,
+    QWidget,
+)
 
 from pa_unmix.errors import InputError
 
 NO_MARGINS = (0, 0, 0, 0)
 _LETTERS_ACROSS = 43
+_ROW_PIXELS, _ROWS_IN_SIGHT = 22, 6
+_DIRECT = Qt.FindChildOption.FindDirectChildrenOnly
+
+Control = TypeVar("Control", bound=Widget)
 
 
 def button(text: str, tooltip: str) -> PushButton:
@@ -39,7 +60,22 @@ def choice(
     box = ComboBox(label=label, tooltip=tooltip, choices=choices)
     box.native.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     box.native.setMinimumContentsLength(6)
-    return box
+    return wheelless(box)
+
+
+def counter(label: str, tooltip: str, least: int, most: int) -> SpinBox:
+    return wheelless(SpinBox(label=label, tooltip=tooltip, min=least, max=most))
+
+
+def seed_counter() -> SpinBox:
+    return counter("Seed", "The same seed gives the same answer", 0, 10**6)
+
+
+def wheelless(control: Control) -> Control:
+    """The wheel scrolls the dock, and must not change the settings that pass under it."""
+    for part in (control.native, *control.native.findChildren(QAbstractSlider, "", _DIRECT)):
+        part.wheelEvent = lambda event: event.ignore()
+    return control
 
 
 def row(*widgets: Widget, label: str = "") -> Container:
@@ -135,22 +171,27 @@ class Entry(LineEdit):
             raise InputError(f"{self.label} must be a number, not {self.value!r}.") from None
 
 
+class NumberTable(Table):
+    """Numbers to read, as high as its first few rows."""
+
+    def __init__(self, *, tooltip: str) -> None:
+        super().__init__(tooltip=tooltip)
+        self.read_only = True
+        self.native.verticalHeader().setDefaultSectionSize(_ROW_PIXELS)
+        # magicgui's own delegate would pad the digits with zeros.
+        self.native.setItemDelegate(QStyledItemDelegate(self.native))
+
+    def display(self, table: pd.DataFrame, style: str) -> None:
+        """``style`` is a format, such as ``.3g``."""
+        cells = table.map(lambda value: format(value, style) if math.isfinite(value) else "")
+        self.value = cells.rename(index=str, columns=str).to_dict("split")
+        self.native.resizeColumnsToContents()
+        self.native.setFixedHeight((min(len(table), _ROWS_IN_SIGHT) + 2) * _ROW_PIXELS + 4)
+
+
 def numbers(values: Iterable[float] | float | None) -> str:
     listed = values if isinstance(values, Iterable) else [] if values is None else [values]
     return ", ".join(f"{value:.6g}" for value in listed)
-
-
-def ask_path(
-    parent: Widget, title: str, kinds: Sequence[str], *, save_as: Path | str | None = None
-) -> Path | None:
-    """A file to open, or with ``save_as`` to write. ``kinds`` are such as ``"CSV (*.csv)"``."""
-    ask = QFileDialog.getOpenFileName if save_as is None else QFileDialog.getSaveFileName
-    name, kind = ask(parent.native, title, str(save_as or ""), ";;".join(kinds))
-    if not name:
-        return None
-    endings = [own.partition("(*")[2].rstrip(")") for own in (kind or kinds[0], *kinds)]
-    as_typed = save_as is None or name.lower().endswith(tuple(endings))
-    return Path(name if as_typed else name + endings[0])
 
 
 class CloseWatcher(QObject):

@@ -2,7 +2,7 @@
 
 from napari.viewer import Viewer
 from qtpy.QtCore import QSize, Qt
-from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFrame, QScrollArea, QScrollBar, QVBoxLayout, QWidget
 
 from pa_unmix.plugin.session import Session
 from pa_unmix.plugin.widgets.batch import BatchStep
@@ -60,6 +60,9 @@ class Workbench(QWidget):
         self._scroll.setWidgetResizable(True)
         self._scroll.setFrameShape(QFrame.Shape.NoFrame)
         self._scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self._bar = QScrollBar()
+        self._scroll.setVerticalScrollBar(self._bar)
+        self._bar.rangeChanged.connect(self._scroll_to_open_step)
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(6, 4, 6, 4)
@@ -89,6 +92,13 @@ class Workbench(QWidget):
             self._list.insertWidget(place, self._steps[kind].native)
         self._steps[kind].native.setVisible(is_open)
         self._steps[kind].set_open(is_open)
+
+    def _scroll_to_open_step(self) -> None:
+        """On a small screen, what a step adds at its end would otherwise go unseen."""
+        for kind, step in self._steps.items():
+            if step.is_open:
+                hidden = step.native.geometry().bottom() - self._bar.pageStep()
+                self._bar.setValue(min(hidden, self._headings[kind].y()))
 
     def _refresh(self) -> None:
         for kind, heading in self._headings.items():

@@ -2,12 +2,23 @@
 
 from typing import Any
 
-from magicgui.widgets import CheckBox, SpinBox
+from magicgui.widgets import CheckBox
 from napari.layers import Labels
 
 from pa_unmix.plugin.frame_cache import FrameCache
 from pa_unmix.plugin.inputs import Inputs
-from pa_unmix.plugin.widgets.controls import Entry, Fold, button, choice, column, form, numbers, row
+from pa_unmix.plugin.widgets.controls import (
+    Entry,
+    Fold,
+    button,
+    choice,
+    column,
+    counter,
+    form,
+    numbers,
+    row,
+    seed_counter,
+)
 from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.workflow.extraction import METHODS, OWN_SETTINGS, Extraction, extract
 from pa_unmix.workflow.recipe import freeze_spectra
@@ -21,7 +32,8 @@ class ExtractionPanel:
         self.session = step.session
         self.method = choice("Method", "How the purest spectra in the scan are found", METHODS)
         self.method.value = "vca"
-        self.count = SpinBox(value=2, min=1, max=20, tooltip="How many spectra to find")
+        self.count = counter("", "How many spectra to find", 1, 20)
+        self.count.value = 2
         self.suggest = button(
             "Suggest a count", "Estimate how many components stand above the noise"
         )
@@ -33,7 +45,7 @@ class ExtractionPanel:
                 "R_\u03bb (of 255)", "SSM-S: the reach in spectrum", "automatic"
             ),
         }
-        self.seed = SpinBox(label="Seed", max=10**6, tooltip="The same seed gives the same answer")
+        self.seed = seed_counter()
         self.dilution = choice("Dilution", "Whether dim pixels can be as pure as bright", _DILUTION)
         self.denoise = CheckBox(text="Average alike pixels", value=True, tooltip="Against noise")
         step.on(self.method, self.refresh)

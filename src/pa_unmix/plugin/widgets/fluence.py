@@ -11,7 +11,7 @@ from napari.layers import Shapes
 from pa_unmix.errors import InputError
 from pa_unmix.outline import to_pixels
 from pa_unmix.plugin import views
-from pa_unmix.plugin.contents import line_style
+from pa_unmix.plugin.appearance import line_style
 from pa_unmix.plugin.drawings import COLOURS, CROP, SURFACE
 from pa_unmix.plugin.inputs import Inputs
 from pa_unmix.plugin.scan import OpenScan
@@ -117,11 +117,10 @@ class FluenceStep(Step):
             state = scan.recipe.bands, settings, scan.frame(), wanted
             self._preview.follow(state, lambda inputs: _work(inputs, wanted), self._show)
 
-    def opened(self) -> None:
-        self.viewer.dims.events.point.connect(self.session.announce)
+    def slid(self) -> None:
+        self.session.announce()
 
     def closed(self) -> None:
-        self.viewer.dims.events.point.disconnect(self.session.announce)
         self._preview.end()
 
     def _edit(self, **changes: Any) -> None:
@@ -141,29 +140,34 @@ class FluenceStep(Step):
         self.session.say(f"{ending} on the image.")
 
     def _show(self, scan: OpenScan, outcome: tuple[np.ndarray | None, dict[str, Picture]]) -> None:
-        skin, pictures = outcome
-        selected, layer = self.viewer.layers.selection.active, scan.find(_FOUND)
-        if skin is None:
-            scan.remove(_FOUND)
-        else:
-            if layer is None:
-                style = line_style(COLOURS[SURFACE], scan.stack)
-                layer = scan.add(_FOUND, Shapes, None, name=_FOUND, **style)
-            layer.data = []
-            layer.add([to_pixels(skin, scan.stack)], shape_type="path")
-            layer.editable = False
-        existing = scan.layers(_LAYERS)
-        for role in existing.keys() - pictures.keys():
-            scan.remove(role)
-        grey = {"colormap": "gray", "opacity": 1, "visible": False}
-        for role, picture in pictures.items():
-            layer = scan.put(role, picture, **(grey if "corrected" in role else {"visible": False}))
-        if pictures and not existing:
-            views.show(self.viewer, scan, [layer])
-        elif any(gone.visible for gone in existing.values()) and not pictures:
-            views.show_result(scan)
-        if selected in self.viewer.layers and selected.mode != "pan_zoom":
-            self.viewer.layers.selection.active = selected
+        with views.keeping_tool(self.viewer):
+            _show_skin(scan, outcome[0])
+            _show_light(scan, outcome[1])
+
+
+def _show_skin(scan: OpenScan, skin: np.ndarray | None) -> None:
+    if skin is None:
+        scan.remove(_FOUND)
+        return
+    if (layer := scan.find(_FOUND)) is None:
+        style = line_style(COLOURS[SURFACE], scan.stack)
+        layer = scan.add(_FOUND, Shapes, None, name=_FOUND, **style)
+    layer.data = []
+    layer.add([to_pixels(skin, scan.stack)], shape_type="path")
+    layer.editable = False
+
+
+def _show_light(scan: OpenScan, pictures: dict[str, Picture]) -> None:
+    existing = scan.layers(_LAYERS)
+    for role in existing.keys() - pictures.keys():
+        scan.remove(role)
+    grey: dict[str, Any] = {"colormap": "gray", "opacity": 1}
+    for role, picture in pictures.items():
+        layer = scan.put(role, picture, **(grey if "corrected" in role else {}))
+    if pictures and not existing:
+        views.show(scan.viewer, scan, [layer])
+    elif any(gone.visible for gone in existing.values()) and not pictures:
+        views.show_result(scan)
 
 
 def _work(inputs: Inputs, layers: bool) -> tuple[np.ndarray | None, dict[str, Picture]]:

@@ -34,11 +34,12 @@ class InspectStep(Step):
 
     def opened(self) -> None:
         self.viewer.mouse_drag_callbacks.append(self._pressed)
-        self.viewer.dims.events.point.connect(self.refresh)
+
+    def slid(self) -> None:
+        self.refresh()
 
     def closed(self) -> None:
         self.viewer.mouse_drag_callbacks.remove(self._pressed)
-        self.viewer.dims.events.point.disconnect(self.refresh)
         self.session.runner.cancel("pixel")
         self._place = None
         for scan in self.session.scans:

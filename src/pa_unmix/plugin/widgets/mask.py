@@ -14,7 +14,7 @@ from pa_unmix.plugin.inputs import Inputs
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.session import Session
 from pa_unmix.plugin.styles import Picture, picture_of
-from pa_unmix.plugin.widgets.controls import Entry, button, choice, form, note, numbers
+from pa_unmix.plugin.widgets.controls import Entry, button, choice, form, note, numbers, wheelless
 from pa_unmix.plugin.widgets.preview import Preview
 from pa_unmix.plugin.widgets.step import Step
 
@@ -36,7 +36,9 @@ class MaskStep(Step):
         self._highest, self._found = 1.0, 0.0
         self._preview = Preview(self.session, "mask")
         self.method = choice("Method", "How the level between noise and signal is found", _METHODS)
-        self.slider = Slider(label="Level", max=_STEPS, readout=False, tooltip="Drag to set it")
+        self.slider = wheelless(
+            Slider(label="Level", max=_STEPS, readout=False, tooltip="Drag to set it")
+        )
         self.level = Entry("Level (signal)", "The mean over bands that a pixel must exceed")
         self.layer = choice("Labels layer", "Use this layer's labels as the mask", self._layers)
         self.paint = button("Paint the mask", "Make a Labels layer of this mask, to paint or erase")
@@ -62,7 +64,10 @@ class MaskStep(Step):
         painted = self.session.updater.drawings.mask_layer
         self.layer.value = painted or ""
         self.method.enabled = self.slider.enabled = self.level.enabled = painted is None
-        self._preview.follow((scan.recipe.bands, settings), _work, self._show)
+        self._preview.follow((scan.recipe.bands, settings, scan.frame()), _work, self._show)
+
+    def slid(self) -> None:
+        self.session.announce()
 
     def closed(self) -> None:
         self._preview.end()

@@ -37,7 +37,7 @@ class Preview:
 
     def put(self, scan: OpenScan, picture: Picture) -> None:
         is_new = scan.find(self.role) is None
-        layer = scan.put(self.role, picture, visible=False)
+        layer = scan.put(self.role, picture)
         if is_new:
             self._before = [x for x in views.map_layers(scan.viewer) if x.visible]
             views.show(scan.viewer, scan, [layer])

@@ -1,6 +1,6 @@
 """The Recipe step: saving what was clicked, and the maps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from magicgui.widgets import CheckBox, Widget
@@ -8,7 +8,7 @@ from magicgui.widgets import CheckBox, Widget
 from pa_unmix import io
 from pa_unmix.errors import InputError
 from pa_unmix.plugin import replay
-from pa_unmix.plugin.widgets.controls import ask_path, button, note, row
+from pa_unmix.plugin.widgets.controls import button, note, row
 from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.workflow.notes import Notes
 from pa_unmix.workflow.plan import freeze_tables
@@ -32,11 +32,9 @@ class RecipeStep(Step):
         )
         self.on(self.refit, lambda: setattr(self.session, "fit_afresh", self.refit.value))
         self.maps = button("Save maps\N{HORIZONTAL ELLIPSIS}", "Every frame of the result")
-        self.on(
-            self.save, lambda: self._ask("Save the recipe", _RECIPES, "recipe", self.save_recipe)
-        )
-        self.on(self.load, lambda: self._ask("Load a recipe", _RECIPES, None, self.load_recipe))
-        self.on(self.maps, lambda: self._ask("Save the maps", _MAPS, "maps", self.save_maps))
+        self.on(self.save, lambda: self.ask_save("recipe", _RECIPES, self.save_recipe))
+        self.on(self.load, lambda: self.ask_open("Load a recipe", _RECIPES, self.load_recipe))
+        self.on(self.maps, lambda: self.ask_save("maps", _MAPS, self.save_maps))
         hint = note("pa-unmix run SCANS --recipe FILE --out FOLDER gives the same numbers.")
         return [row(self.save, self.load), self.refit, hint, self.maps]
 
@@ -75,14 +73,6 @@ class RecipeStep(Step):
             lambda: io.write(result.maps, path),
             lambda _: self.session.say(f"Saved {path}."),
         )
-
-    def _ask(
-        self, title: str, kinds: list[str], name: str | None, then: Callable[[Path], None]
-    ) -> None:
-        scan = self.session.scan
-        start = scan.path.parent / name if name and scan and scan.path else name
-        if path := ask_path(self, title, kinds, save_as=start):
-            then(path)
 
 
 def _save_notes(notes: Notes, scan: Path | None) -> str:

@@ -3,14 +3,11 @@
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from magicgui.widgets import Table, Widget
+from magicgui.widgets import Widget
 from napari.layers import Labels
-from qtpy.QtWidgets import QStyledItemDelegate
 
-from pa_unmix import io
 from pa_unmix.errors import InputError
 from pa_unmix.plots.colours import TITLES
 from pa_unmix.plugin import region_layers, replay, views
@@ -21,7 +18,6 @@ from pa_unmix.plugin.tags import tag_of
 from pa_unmix.plugin.widgets.controls import (
     Entry,
     Fold,
-    ask_path,
     button,
     choice,
     column,
@@ -30,29 +26,13 @@ from pa_unmix.plugin.widgets.controls import (
     numbers,
     row,
 )
-from pa_unmix.plugin.widgets.plot import Plot
+from pa_unmix.plugin.widgets.region_results import WINDOWS, RegionResults, State
 from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.workflow.notes import SUFFIX, Notes, notes_path
 from pa_unmix.workflow.regions.response import times_of
 
 if TYPE_CHECKING:
-    from pa_unmix.workflow.regions.measure import Measured
-
-_WINDOWS = ("baseline", "response")
-_MOST_ROWS = 200  # on screen; the saved table has all
-_HEADINGS = {
-    "baseline": "baseline",
-    "change": "change",
-    "responding_fraction": "responding",
-    "peak": "peak",
-    "time_to_peak": "time to peak",
-    "auc": "area under curve",
-}
-
-
-class _Shown(NamedTuple):
-    measured: "Measured"
-    state: Any  # of the scan, when it was measured
+    from pa_unmix.workflow.regions.survey import Measured
 
 
 class RegionsStep(Step):
@@ -60,11 +40,8 @@ class RegionsStep(Step):
     purpose = "sO2 and amounts in regions, over time, and their response to a challenge"
 
     def build(self) -> Sequence[Widget]:
-        self._results: weakref.WeakKeyDictionary[OpenScan, _Shown] = weakref.WeakKeyDictionary()
         self._layers: weakref.WeakKeyDictionary[OpenScan, Any] = weakref.WeakKeyDictionary()
         self._edits = 0
-        self._drawn: Any = None
-        self._cursor: Any = None
         self._windows_of: Any = None
 
         self.layer = choice("Regions", "A Shapes or Labels layer", self._layer_choices)
@@ -75,7 +52,7 @@ class RegionsStep(Step):
                 Entry(name, f"The {name} window's {end} time", word)
                 for end, word in (("first", "from"), ("last", "to"))
             ]
-            for name in _WINDOWS
+            for name in WINDOWS
         }
         self.average = Entry("Average", "How many frames are joined into each point", "frames")
         self.unit = note()
@@ -90,22 +67,7 @@ class RegionsStep(Step):
         self.keep = button(
             "Save with the scan", "Keep these regions beside the scan's file, for Batch"
         )
-        self.quantity = choice("Show", "What the plot and the table show", self._quantities)
-        self.plot = Plot(self.viewer, "Each region over time. Click to go to a frame", 210)
-        self.table = Table(tooltip="The frame on screen, and the response")
-        self.table.read_only = True
-        # magicgui's own delegate would pad our three digits with zeros.
-        self.table.native.setItemDelegate(QStyledItemDelegate(self.table.native))
-        self.stale = note("The regions or settings have changed: click Measure.")
-        self.save = button("Save table\N{HORIZONTAL ELLIPSIS}", "Every region and frame")
-        self.save_summary = button("Save summary\N{HORIZONTAL ELLIPSIS}", "Every region's response")
-        self.results = column(
-            form(self.quantity),
-            self.plot,
-            self.table,
-            self.stale,
-            row(self.save, self.save_summary),
-        )
+        self.results = RegionResults(self)
 
         self.on(self.layer, self._chosen)
         self.on(self.draw, self._draw)
@@ -115,17 +77,13 @@ class RegionsStep(Step):
         self.bind(self.average, "regions.average_frames")
         self.on(self.measure, self._measure)
         self.on(self.keep, self._keep)
-        self.on(self.quantity, self._show_quantity)
-        self.on(self.save, lambda: self._ask_save("table"))
-        self.on(self.save_summary, lambda: self._ask_save("summary"))
-        self.plot.canvas.mpl_connect("button_press_event", self._plot_clicked)
         self.session.about_to_run.connect(self._hand_in)
         self.fold = Fold(self.over_time, title="Response over time")
         return [
             form(row(self.layer, self.draw, label="Regions"), self.region_name),
             self.fold,
             row(self.measure, self.keep),
-            self.results,
+            self.results.widget,
         ]
 
     @staticmethod
@@ -133,24 +91,17 @@ class RegionsStep(Step):
         settings = session.recipe.regions
         return "with a response" if settings.baseline else ""
 
-    @property
-    def measured(self) -> "Measured | None":
-        """The current scan's latest tables."""
-        shown = self._results.get(self.session.scan) if self.session.scan else None
-        return shown.measured if shown else None
-
-    def opened(self) -> None:
-        self.viewer.dims.events.point.connect(self._follow_slider)
+    def slid(self) -> None:
+        self.results.follow_slider()
 
     def closed(self) -> None:
-        self.viewer.dims.events.point.disconnect(self._follow_slider)
         self._hand_in()
 
     def refresh(self) -> None:
         scan = self.session.scan
         ready = scan is not None and scan.ready
         self.fold.visible = bool(scan and ready and "t" in scan.stack.dims)
-        self.results.visible = ready and self.measured is not None
+        self.results.widget.visible = ready and self.results.measured is not None
         if scan is None or not ready:
             return
         if (layer := self._layer(scan)) is not None:
@@ -158,14 +109,7 @@ class RegionsStep(Step):
             self.layer.value = layer
             self.region_name.display(region_layers.selected_name(layer))
         self._show_windows(scan)
-        if shown := self._results.get(scan):
-            self.stale.visible = shown.state != self._state(scan)
-            self.save.enabled = self.save_summary.enabled = shown.state == self._state(scan)
-            self._draw_results(scan, shown)
-
-    def save_table(self, path: Path, which: str = "table") -> None:
-        io.write_table(getattr(self.measured, which), path)
-        self.session.say(f"Saved {path}.")
+        self.results.refresh(self._state(scan))
 
     def _layer_choices(self) -> dict[Any, str]:
         scan = self.session.scan
@@ -205,8 +149,8 @@ class RegionsStep(Step):
         self._edits += 1
         self.session.announce()
 
-    def _state(self, scan: OpenScan) -> Any:
-        return scan.revision, scan.recipe, self._edits
+    def _state(self, scan: OpenScan) -> State:
+        return State(scan.revision, scan.recipe, self._edits)
 
     def _chosen(self) -> None:
         if self.layer.value is not None:
@@ -284,102 +228,21 @@ class RegionsStep(Step):
             }
 
         def done(outcome: tuple["Measured", dict[str, Picture]]) -> None:
-            measured, pictures = outcome
-            self._results[scan] = _Shown(measured, state)
-            for role in set(scan.layers("change/")) - {f"change/{name}" for name in pictures}:
-                scan.remove(role)
-            layers = [scan.put(f"change/{n}", own, visible=False) for n, own in pictures.items()]
-            if layers and scan is self.session.scan:
-                self._show_change(scan, layers[0])
-            count = measured.table["region"].nunique()
+            self.results.put(scan, state, *outcome)
+            count = outcome[0].table["region"].nunique()
             self.session.say(f"Measured {count} region{'s' * (count > 1)}.")
-            self.session.announce()
 
         self.session.run("regions", "Measuring", work, done, scan=scan)
 
     def _keep(self) -> None:
         scan = self.session.hand_in()
         scan.annotate(**region_layers.regions_of(self._required_layer(scan), scan))
-        path = scan.path and notes_path(scan.path)
-        path = path or ask_path(self, "Save the regions", [f"Notes (*{SUFFIX})"], save_as=scan.name)
-        if path:
+
+        def save(path: Path) -> None:
             replay.save_notes(replay.notes_of(scan), path)
             self.session.say(f"Saved the regions as {path}.")
 
-    def _quantities(self) -> dict[str, str]:
-        names = [] if self.measured is None else self.measured.summary["quantity"].unique()
-        return {name: TITLES.get(name, name) for name in names}
-
-    def _show_quantity(self) -> None:
-        scan = self.session.require()
-        if (layer := scan.find(f"change/{self.quantity.value}")) is not None:
-            self._show_change(scan, layer)
-        self.session.announce()
-
-    def _show_change(self, scan: OpenScan, layer: Any) -> None:
-        views.show(self.viewer, scan, [layer])
-        if (regions := self._layers.get(scan)) is not None:
-            regions.visible = True
-
-    def _draw_results(self, scan: OpenScan, shown: _Shown) -> None:
-        from pa_unmix.plots.courses import plot_courses
-
-        table, quantity = shown.measured.table, self.quantity.value
-        windows = shown.state[1].regions.model_dump(include=set(_WINDOWS), exclude_none=True)
-
-        def paint(axes: Any) -> None:
-            plot_courses(axes, table, quantity, windows)
-            self._cursor = axes.axvline(self._time(scan), color="#999999", linewidth=1)
-
-        self.plot.visible = bool(table["frame"].any())
-        if self._drawn != (id(shown), quantity):
-            self._drawn = id(shown), quantity
-            self.plot.draw(paint)
-        self._follow_slider()
-
-    def _time(self, scan: OpenScan) -> float:
-        return float(times_of(scan.stack)[0][scan.frame().get("t", 0)])
-
-    def _follow_slider(self) -> None:
-        scan, measured, quantity = self.session.scan, self.measured, self.quantity.value
-        if scan is None or not scan.ready or measured is None or quantity not in measured.table:
-            return
-        if self._cursor is not None:
-            self._cursor.set_xdata([self._time(scan)] * 2)
-            self.plot.canvas.draw_idle()
-        table, summary = measured.table, measured.summary
-        frame = table["frame"][table["frame"] <= scan.frame().get("t", 0)].max()
-        now = table[table["frame"] == frame].head(_MOST_ROWS)
-        columns = {"this frame": now[quantity]}
-        if "change" in summary:
-            own = summary[summary["quantity"] == quantity].head(_MOST_ROWS)
-            columns |= {
-                text: own[name] for name, text in _HEADINGS.items() if own[name].notna().any()
-            }
+        if scan.path:
+            save(notes_path(scan.path))
         else:
-            wanted = {
-                f"{quantity}_median": "median",
-                f"{quantity}_iqr": "IQR",
-                "valid_fraction": "valid",
-            }
-            columns |= {text: now[name] for name, text in wanted.items() if name in now}
-        cells = np.transpose(list(columns.values()))
-        self.table.value = {
-            "data": [[f"{v:.3g}" if np.isfinite(v) else "" for v in cells_] for cells_ in cells],
-            "index": list(map(str, now["region"])),
-            "columns": list(columns),
-        }
-        self.table.native.resizeColumnsToContents()
-        self.table.native.setFixedHeight(min(len(now), 6) * 30 + 48)
-
-    def _plot_clicked(self, event: Any) -> None:
-        scan = self.session.scan
-        if event.xdata is not None and scan is not None and scan.ready and "t" in scan.stack.dims:
-            scan.go_to(t=int(np.abs(times_of(scan.stack)[0] - event.xdata).argmin()))
-
-    def _ask_save(self, which: str) -> None:
-        name = "regions" if which == "table" else which
-        if path := ask_path(
-            self, "Save the table", ("CSV (*.csv)", "Excel (*.xlsx)"), save_as=name
-        ):
-            self.save_table(path, which)
+            self.ask_save("regions", [f"Notes (*{SUFFIX})"], save)

@@ -15,7 +15,8 @@ from pa_unmix.plugin import picks, views
 from pa_unmix.plugin.session import Session
 from pa_unmix.plugin.tags import retag
 from pa_unmix.plugin.widgets.components import Component, ComponentList
-from pa_unmix.plugin.widgets.controls import Fold, ask_path, button, column, row
+from pa_unmix.plugin.widgets.controls import Fold, button, column, row
+from pa_unmix.plugin.widgets.dialogs import TABLES
 from pa_unmix.plugin.widgets.extraction import ExtractionPanel
 from pa_unmix.plugin.widgets.plot import Plot
 from pa_unmix.plugin.widgets.step import Step
@@ -26,6 +27,7 @@ from pa_unmix.workflow.extraction import METHODS
 from pa_unmix.workflow.plan import given_spectra
 from pa_unmix.workflow.recipe import FrozenSpectrum, freeze_spectra
 
+_READABLE = "Tables (*.csv *.tsv *.txt *.xlsx)", "All (*)"
 _FROM_THE_IMAGE = (*METHODS, picks.PICKED)
 
 
@@ -51,7 +53,7 @@ class SpectraStep(Step):
         self.shapes = button("Draw shapes", "Outline pure regions on the image")
         self.load = button("Load\N{HORIZONTAL ELLIPSIS}", "Add spectra from a CSV or xlsx table")
         self.save = button("Save\N{HORIZONTAL ELLIPSIS}", "Save these spectra as a table")
-        self.plot = Plot(self.viewer, "The spectra in use, each relative to its peak", 135)
+        self.plot = Plot(self.viewer, "The spectra in use, each relative to its peak", 145)
         self.plot.figure.set_layout_engine("none")  # its labels never change
         actions = {"rename": self.rename, "recolour": self.recolour}
         self.components = ComponentList(
@@ -62,8 +64,8 @@ class SpectraStep(Step):
             self.on(tick, self._tick)
         self.on(self.points, lambda: self._pick(picks.POINTS, "add"))
         self.on(self.shapes, lambda: self._pick(picks.SHAPES, "add_polygon_lasso"))
-        self.on(self.load, self._ask_table)
-        self.on(self.save, self._ask_save)
+        self.on(self.load, lambda: self.ask_open("Load spectra", _READABLE, self.load_table))
+        self.on(self.save, lambda: self.ask_save("spectra", TABLES, self.save_table))
         boxes = list(self.ticks.values())
         library = column(row(*boxes[:4]), row(*boxes[4:]))
         library.native.layout().setSpacing(0)
@@ -185,19 +187,12 @@ class SpectraStep(Step):
         how = "Click a pure spot" if role == picks.POINTS else "Drag around a pure region"
         self.session.say(f"{how} of each absorber. napari's select tool moves it afterwards.")
 
-    def _ask_table(self) -> None:
-        if path := ask_path(self, "Load spectra", ["Tables (*.csv *.tsv *.txt *.xlsx)", "All (*)"]):
-            self.load_table(path)
-
-    def _ask_save(self) -> None:
-        kinds = "CSV (*.csv)", "Excel (*.xlsx)"
-        if path := ask_path(self, "Save spectra", kinds, save_as="spectra"):
-            self.save_table(path)
-
 
 def _paint(axes: Any, spectra: xr.DataArray, colours: dict[str, str]) -> None:
     from pa_unmix.plots.spectra import plot_spectra
 
     plot_spectra(axes, spectra, colours)
-    axes.set_position((0.16, 0.26, 0.82, 0.71))
+    axes.set_position((0.16, 0.29, 0.81, 0.68))
+    axes.update_datalim([(float(spectra["wavelength"][0]), 0)])  # so that flat ones look flat
+    axes.autoscale_view()
     axes.get_legend().remove()  # the list below is the legend

@@ -99,7 +99,8 @@ class StackStep(Step):
             self._datasets[files] = []
             with self.session.guard():
                 self._datasets[files] = io.datasets(files) if files else []
-        return {name: name for name in self._datasets[files]}
+        # Names differ at their ends, which the narrow box would cut off.
+        return {name: ", in ".join(name.rsplit("/", 1)[::-1]) for name in self._datasets[files]}
 
     def _set_wavelengths(self) -> None:
         scan, text = self._scan(), self.wavelengths.value

@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from magicgui.widgets import Container, Widget
 from napari.viewer import Viewer
 
+from pa_unmix import io
 from pa_unmix.plugin.session import Session
 from pa_unmix.plugin.widgets.controls import CloseWatcher, Entry, numbers
+from pa_unmix.plugin.widgets.dialogs import ask_to_open, ask_to_save
 from pa_unmix.plugin.widgets.status import Status
 
 
@@ -32,6 +35,7 @@ class Step(Container):
         self.extend(self.build())
         self.session.about_to_run.connect(self._enter_typed)
         self.session.changed.connect(self._refresh)
+        self.viewer.dims.events.point.connect(self._slid)
         if docked:
             self.margins = (14, 0, 2, 6)
         else:
@@ -45,6 +49,9 @@ class Step(Container):
 
     def refresh(self) -> None:
         """Show the session's state. Controls that are set here do not call back."""
+
+    def slid(self) -> None:
+        """A slider has moved while the step is open."""
 
     def opened(self) -> None:
         """The user has unfolded the step."""
@@ -100,6 +107,18 @@ class Step(Container):
         self._bound.append(show)
         return widget
 
+    def ask_open(self, title: str, kinds: Sequence[str], then: Callable[[Path], Any]) -> None:
+        """Let the user choose a file, starting beside the scan."""
+        if path := ask_to_open(self.native, title, kinds, self._folder()):
+            then(path)
+
+    def ask_save(self, what: str, kinds: Sequence[str], then: Callable[[Path], Any]) -> None:
+        """Like `ask_open`. The name that is offered says which scan and ``what`` it holds."""
+        scan = self.session.scan
+        name = f"{io.scan_name(scan.path)}-{what}" if scan and scan.path else what
+        if path := ask_to_save(self.native, f"Save the {what}", kinds, self._folder() / name):
+            then(path)
+
     def reset_choices(self, *_: Any) -> None:
         """napari calls this whenever its layers change. That is no choice of the user's."""
         before, self._refreshing = getattr(self, "_refreshing", False), True
@@ -107,6 +126,10 @@ class Step(Container):
             super().reset_choices()
         finally:
             self._refreshing = before
+
+    def _folder(self) -> Path:
+        scan = self.session.scan
+        return scan.path.parent if scan and scan.path else Path()
 
     def _enter_typed(self) -> None:
         """What is typed counts at a click on Unmix, even without Return."""
@@ -123,6 +146,10 @@ class Step(Container):
                 self.refresh()
             finally:
                 self._refreshing = False
+
+    def _slid(self) -> None:
+        if self.is_open:
+            self.slid()
 
     def _moved(self, is_docked: bool) -> None:
         self.session.attend(self, is_docked)

@@ -12,9 +12,10 @@ from pa_unmix.plugin import views
 from pa_unmix.plugin.results import keep_result
 from pa_unmix.plugin.styles import SO2
 from pa_unmix.plugin.tags import KEY
-from pa_unmix.plugin.widgets.controls import NO_MARGINS, ask_path, button, choice, note, row
+from pa_unmix.plugin.widgets.controls import NO_MARGINS, button, choice, note, row
 from pa_unmix.plugin.widgets.step import Step
 
+_FIGURES = "PNG (*.png)", "PDF (*.pdf)", "SVG (*.svg)"
 _MIXED = "(your own choice of layers)"
 
 
@@ -39,7 +40,7 @@ class Toolbar(Step):
         self.on(self.view, self._show)
         self.on(self.fit, self._fit)
         self.on(self.keep, self._keep)
-        self.on(self.figure, self._ask_figure)
+        self.on(self.figure, lambda: self.ask_save("figure", _FIGURES, self.export_figure))
         self.viewer.events.theme.connect(self._paint)
         self._paint()
         top, label = row(self.main, self.live), note("Show")
@@ -104,11 +105,6 @@ class Toolbar(Step):
     def _keep(self) -> None:
         mark = keep_result(self.session.require())
         self.session.say(f"Kept as {mark}. The next result gets layers of its own.")
-
-    def _ask_figure(self) -> None:
-        kinds = ("PNG (*.png)", "PDF (*.pdf)", "SVG (*.svg)")
-        if path := ask_path(self, "Save a figure", kinds, save_as="figure"):
-            self.export_figure(path)
 
     def _paint(self) -> None:
         accent = get_theme(self.viewer.theme).current.as_hex()

@@ -4,14 +4,25 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from magicgui.widgets import CheckBox, SpinBox, Widget
+from magicgui.widgets import CheckBox, Widget
 
 from pa_unmix.errors import InputError
 from pa_unmix.plots.colours import component_colours
 from pa_unmix.plugin.results import METHODS, ica_report
 from pa_unmix.plugin.session import Session
 from pa_unmix.plugin.widgets.components import Component, ComponentList
-from pa_unmix.plugin.widgets.controls import Entry, Fold, button, choice, column, form, note, row
+from pa_unmix.plugin.widgets.controls import (
+    Entry,
+    Fold,
+    button,
+    choice,
+    column,
+    counter,
+    form,
+    note,
+    row,
+    seed_counter,
+)
 from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.plugin.widgets.toolbar import unmix_button
 from pa_unmix.spectra.conditioning import best_bands, condition_number
@@ -50,10 +61,11 @@ class UnmixStep(Step):
         self.scale = Entry(
             "Scale (x)", "A factor on all spectra, above which FCLS saturates", "automatic"
         )
-        self.components = SpinBox(label="Components", min=1, max=32, tooltip="How many ICA finds")
-        self.seed = SpinBox(label="Seed", max=10**6, tooltip="The same seed gives the same answer")
+        self.components = counter("Components", "How many ICA finds", 1, 32)
+        self.seed = seed_counter()
         self.names = ComponentList(self, {"rename": self.rename, "recolour": self._recolour})
-        self.band_count = SpinBox(value=2, min=1, max=2048, tooltip="How many bands to keep")
+        self.band_count = counter("", "How many bands to keep", 1, 2048)
+        self.band_count.value = 2
         self.best = button(
             "Use the best bands", "Keep the bands at which unmixing adds least noise"
         )
