@@ -7,6 +7,7 @@ import numpy as np
 import PIL.Image
 import scipy.io
 import tifffile
+import xarray as xr
 import zarr
 from spectral.io import envi
 
@@ -41,6 +42,11 @@ def _zarr(path, cube, version):
         "omero": {"channels": [{"label": label} for label in LABELS]},
     }
     group.attrs.update({"ome": ome} if version == 3 else ome)
+
+
+def _xarray(path, cube):
+    arrays = xr.Dataset({"pa": (("wavelength", "y", "x"), cube)}, {"wavelength": BANDS})
+    arrays.to_zarr(path, consolidated=False)
 
 
 def _envi(path, cube, **options):
@@ -87,6 +93,7 @@ SAVERS = {
     "packed.h5": lambda p, c: _hdf5(p, c, compression="gzip", chunks=(2, 5, 5)),
     "v04.ome.zarr": lambda p, c: _zarr(p, c, 2),
     "v05.ome.zarr": lambda p, c: _zarr(p, c, 3),
+    "xarray.zarr": _xarray,
     "bsq.hdr": lambda p, c: _envi(p, c, interleave="bsq", byteorder=1),
     "bip.hdr": lambda p, c: _envi(p, c, interleave="bip"),
     "plain.nii": _nifti,

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import h5py
 import numpy as np
 import pytest
 import tifffile
@@ -87,6 +88,33 @@ def test_a_header_that_claims_too_much_is_refused_on_opening(tmp_path, cube):
         np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(pu.InputError, match=r"a.npy: .*needs 6,400,000,128 bytes"):
         pu.read(path, wavelengths="700,800")
+
+
+@pytest.mark.parametrize(
+    ("shape", "limit"),
+    [
+        ((2, 2049, 1, 4, 4), "2,048"),
+        ((10**6 + 1, 2, 1, 4, 4), "1,000,000"),
+        ((2, 2, 1, 10**5, 10**5), "1,073,741,824"),
+        ((10**10, 2, 1, 4, 4), "16,777,216"),
+        (None, "1,000,000 cells"),
+    ],
+)
+def test_a_file_past_a_limit_is_refused_in_little_memory(tmp_path, shape, limit):
+    path, reader = (
+        (tmp_path / "a.h5", io.read_image) if shape else (tmp_path / "a.csv", io.read_rows)
+    )
+    if shape:
+        with h5py.File(path, "w") as file:
+            file.create_dataset("recons/BP/0", shape, "u1", chunks=(1, 1, 1, 4, 4))
+    else:
+        path.write_bytes(b"7,1\n" * 1_100_000)
+    tracemalloc.start()
+    with pytest.raises(pu.InputError, match=limit):
+        reader(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
 
 
 def test_nothing_is_unpickled(tmp_path):

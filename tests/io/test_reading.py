@@ -191,7 +191,7 @@ def test_stored_calibrations_are_applied(tmp_path, cube):
 
     header = saved(tmp_path, "bip.hdr", cube[:, 0])[0]
     text = header.read_text("ascii")
-    header.write_text(text + "data gain values = {1, 2, 3, 4, 5}\n", "ascii")
+    header.write_text(text + "; Müller\nData Gain Values = {1, 2,\n 3, 4, 5}\n", "cp1252")
     np.testing.assert_array_equal(pu.read(header), cube[:, 0] * np.c_[1:6][..., None])
     header.write_text(text.replace("Micrometers", "Wavenumber"), "ascii")
     with pytest.raises(pu.InputError, match="does not state its wavelengths"):

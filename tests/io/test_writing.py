@@ -79,6 +79,8 @@ def test_a_stack_can_be_read_again_and_is_never_replaced_by_its_maps(tmp_path, c
     pu.write(stack, path)
     xr.testing.assert_identical(pu.read(path), stack.rename("scan").assign_attrs(source=str(path)))
     assert not io.contents(path).has_maps
+    pu.write(pu.read(path), tmp_path / "copy.ome.tif")
+    assert tmp_path.name.encode() not in (tmp_path / "copy.ome.tif").read_bytes()
     for result in (maps, pu.read(path)[:2]):
         with pytest.raises(pu.InputError, match="is a scan"):
             pu.write(result, path)

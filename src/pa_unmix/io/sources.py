@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from pa_unmix.errors import InputError
 
 MAX_UNPACKED_BYTES = 8 * 2**30  # of an array that can only be read whole
+MAX_AXIS = 2**24  # coordinates are made before it is known which axis counts what
 _BEST_DEFLATE_RATIO = 1032
 _SLAB_BYTES = 2**20  # rearranged while it is still in the cache
 _SEEK_BYTES = 2**15  # over a shorter stride, reading on is quicker than seeking
@@ -39,6 +40,11 @@ class Source:
             raise InputError(f"it holds {self.dtype} values. Save the images as real numbers.")
         if min(self.shape, default=1) < 1:
             raise InputError(f"it holds no pixels: the shape is {self.shape}. Export it again.")
+        if max(self.shape, default=1) > MAX_AXIS:
+            raise InputError(
+                f"its shape is {self.shape}, and the limit for one axis is {MAX_AXIS:,}. "
+                "Export it again, or a part of it."
+            )
 
     def fill(self, out: np.ndarray, start: Sequence[int]) -> None:
         """Read the box of the shape of ``out`` that begins at ``start``. ``out`` is any view."""

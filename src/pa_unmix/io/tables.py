@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 Cell = str | float
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Excel saves in western locales
-MAX_TABLE_BYTES = 64 * 2**20
-MAX_CELLS = 5_000_000
+MAX_TABLE_BYTES = 32 * 2**20
+MAX_CELLS = 1_000_000
 _XLSX_ROWS = 1_048_576
 _SEPARATORS = ("\t", ";", "|", ",")
 # Between spaces, a cell keeps a comment mark before it and a unit after it.
@@ -84,6 +84,9 @@ def _text_rows(file: Path) -> list[list[Cell]]:
     decoded = charset_normalizer.from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS, threshold=1)
     if not decoded or "\0" in (text := str(decoded.best())):
         raise InputError("it is not a text table. Save it as CSV (UTF-8) or as .xlsx.")
+    # Before any cell is made. A decimal comma counts too, so only half of these need be cells.
+    marks = re.subn(r"\r\n?|[\n\t,;|]| +", "", text, count=2 * MAX_CELLS + 2)[1]
+    _check_limit(marks // 2, MAX_CELLS, "cells")
     lines = io.StringIO(text.rstrip("\x1a"), newline=None).readlines()
     if lines and re.fullmatch(r"sep=.\s*", lines[0]):
         separator = lines.pop(0)[4]
@@ -121,7 +124,7 @@ def _sheet_rows(file: Path) -> list[list[Cell]]:
 
     with zipfile.ZipFile(file) as archive:
         unpacked = sum(member.file_size for member in archive.infolist())
-    _check_limit(unpacked, 4 * MAX_TABLE_BYTES, "bytes when unpacked")
+    _check_limit(unpacked, 8 * MAX_TABLE_BYTES, "bytes when unpacked")
     notes: list[list[Cell]] = []
     with file.open("rb") as stream:
         for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:

@@ -11,7 +11,7 @@ from pa_unmix.errors import InputError
 from pa_unmix.io.atomic import atomic_path
 from pa_unmix.io.opening import opened
 from pa_unmix.io.paths import PathLike, as_paths
-from pa_unmix.io.writers.plan import Plan, plan_for
+from pa_unmix.io.writers.plan import plan_for
 
 _WRITERS = {".zarr": "ome_zarr", ".tif": "ome_tiff", ".tiff": "ome_tiff", ".mat": "matlab"}
 
@@ -42,13 +42,14 @@ def write(
             f"Cannot write {target.name}. End its name in .ome.zarr, .ome.tif or .mat."
         )
     plan = plan_for(maps)
-    _check_target(target, plan, overwrite)
+    _check_target(target, maps.attrs.get("source", "") if plan.stack else target, overwrite)
     writer = importlib.import_module(f"pa_unmix.io.writers.{_WRITERS[target.suffix.lower()]}")
     with atomic_path(target) as scratch:
         return writer.save(plan, scratch, alongside)
 
 
-def _check_target(target: Path, plan: Plan, overwrite: bool) -> None:
+def _check_target(target: Path, source: PathLike, overwrite: bool) -> None:
+    """A stored stack is replaced only by a stack from another ``source``."""
     if not target.exists() or (
         not any(target.iterdir()) if target.is_dir() else not target.stat().st_size
     ):
@@ -63,8 +64,7 @@ def _check_target(target: Path, plan: Plan, overwrite: bool) -> None:
             f"{target} exists and is not a result that this PA Unmix can read, so it is not "
             "replaced. Choose another name, or remove it yourself."
         )
-    source = Path(plan.maps[plan.stack].attrs.get("source", "")) if plan.stack else target
-    if is_stack and source.exists() and source.samefile(target):
+    if is_stack and Path(source).exists() and target.samefile(source):
         raise InputError(f"{target} is a scan, so it is not replaced. Choose another name.")
     if not overwrite:
         raise InputError(f"{target} holds an earlier result. Choose another name, or overwrite it.")

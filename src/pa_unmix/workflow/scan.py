@@ -49,7 +49,7 @@ def open_scan(
 def _overlaid(scan: Scan, options: dict[str, Any]) -> Scan:
     """Keep drawings and ultrasound on their pixels, though the pixel size is not the file's."""
     path, stack, ultrasound, notes = scan
-    stored = io.read(path, **options | {"pixel_mm": None})
+    stored = io.read(path, **{key: value for key, value in options.items() if key != "pixel_mm"})
     if (own := notes.stack.pixel_mm) != options["pixel_mm"]:
         notes = notes.moved(stored if own is None else with_pixel_size(stored, own), stack)
         notes = replace(notes, stack=notes.stack.replace(pixel_mm=options["pixel_mm"]))

@@ -1,4 +1,4 @@
-"""Files of named arrays, such as HDF5, MATLAB and .npz: which is the scan, and its wavelengths."""
+"""Files of named arrays, such as HDF5, MATLAB, Zarr and .npz: which is the scan, and its bands."""
 
 import functools
 import math
@@ -26,7 +26,7 @@ class Entry(NamedTuple):
 
 
 def container_scan(
-    kind: str, path: Path, entries: Mapping[str, Entry], *, bands_last: bool = False
+    kind: str, files: Sequence[Path], entries: Mapping[str, Entry], *, bands_last: bool = False
 ) -> Scan:
     def nearby(name: str, pattern: re.Pattern[str]) -> np.ndarray | None:
         """The short vector of such a name: an attribute, in the same group, or the only one."""
@@ -65,7 +65,7 @@ def container_scan(
     likely = [name for name in cubes if has_bands(name)] or cubes
     return Scan(
         kind,
-        [path],
+        files,
         {name: functools.partial(image, name) for name in dict.fromkeys((*likely, *names))},
         default=likely[0] if len(likely) == 1 else None,
         no_images="it holds no numeric array of two or more axes.",

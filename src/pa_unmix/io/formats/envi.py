@@ -1,7 +1,8 @@
 """ENVI: a text header beside a binary."""
 
-import warnings
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from spectral.io import envi
@@ -19,13 +20,23 @@ _INTERLEAVES = {
 }
 
 
-def open_scan(path: Path) -> Scan:
-    with path.open("rb") as file:
-        if b"ENVI" not in file.read(16):
+_ENTRY = re.compile(r"^([^;=\n][^=\n]*)=[ \t]*(?:\{([^{}]*)\}|(.*))", re.MULTILINE)
+
+
+def _header(path: Path) -> dict[str, Any]:
+    """Not with spectral, which decodes it in the computer's own encoding, and fails on others."""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        if "ENVI" not in file.readline(80):
             raise InputError("it is not an ENVI header. Save Analyze images as NIfTI.")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Parameters with non-lowercase names")
-        header = envi.read_envi_header(str(path))
+        entries = _ENTRY.findall(file.read())
+    return {
+        key.strip().lower(): [one.strip() for one in listed.split(",")] if listed else value.strip()
+        for key, listed, value in entries
+    }
+
+
+def open_scan(path: Path) -> Scan:
+    header = _header(path)
     binary = beside(path, *(path.stem + ending for ending in ENVI_DATA))
     if binary is None:
         raise InputError(f"{path.stem}.img is missing. Keep it in the same folder as the header.")

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from pa_unmix.errors import InputError
-from pa_unmix.io.formats.containers import Entry, container_scan
+from pa_unmix.io.formats.containers import WAVELENGTH_NAME, Entry, container_scan
 from pa_unmix.io.scan import HOW_TO_RECONSTRUCT, Scan
 from pa_unmix.io.sources import Source, Strided, box
 
@@ -74,7 +74,7 @@ def open_scan(path: Path) -> Scan:
             )
             for name, dataset in numeric_datasets(file).items()
         }
-    return container_scan("HDF5", path, entries)
+    return container_scan("HDF5", [path], entries)
 
 
 def numeric_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
@@ -90,7 +90,7 @@ def numeric_datasets(file: h5py.File) -> dict[str, h5py.Dataset]:
 
 def _attrs(dataset: h5py.Dataset) -> dict[str, Any]:
     """What the dataset, its group or the file says of wavelengths, axes and pixel size."""
-    wanted = re.compile(r"(?i)wave.*|lambda.*|wls?|pixel_mm|dims|DIMENSION_LABELS")
+    wanted = re.compile(rf"{WAVELENGTH_NAME.pattern}|pixel_mm|dims|DIMENSION_LABELS")
     attrs = {
         key: item.attrs[key]
         for item in (dataset.file, dataset.parent, dataset)

@@ -32,7 +32,7 @@ def open_scan(path: Path) -> Scan:
     entries, note = _version_73(path) if is_hdf5 else _version_5(path)
     kind = "MATLAB v7.3" if is_hdf5 else "MATLAB v5"
     if not (description := description_in(note)):
-        return container_scan(kind, path, entries, bands_last=True)
+        return container_scan(kind, [path], entries, bands_last=True)
 
     def channels(name: str, numbers: range) -> Source:
         variable, axes = description["matlab"][name]

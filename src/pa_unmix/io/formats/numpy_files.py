@@ -57,7 +57,7 @@ def _archive(path: Path) -> Scan:
             if header.dtype.kind in "biufc":
                 source = functools.partial(_member, path, member, header)
                 entries[member.filename[:-4]] = Entry(header.shape, source, header.dtype == bool)
-    return container_scan("NumPy archive", path, entries)
+    return container_scan("NumPy archive", [path], entries)
 
 
 def _member(path: Path, member: zipfile.ZipInfo, header: _Header) -> Source:

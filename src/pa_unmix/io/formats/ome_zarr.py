@@ -10,6 +10,7 @@ import numpy as np
 import zarr
 
 from pa_unmix.errors import InputError
+from pa_unmix.io.formats.containers import Entry, container_scan
 from pa_unmix.io.labels import in_our_unit, wavelengths_in
 from pa_unmix.io.scan import Image, Scan, positions, with_unnamed
 from pa_unmix.io.sources import Source, box
@@ -54,7 +55,7 @@ def open_scan(path: Path) -> Scan:
     root = _open(path)
     files = [path, *(path / name for name in _METADATA if (path / name).exists())]
     if isinstance(root, zarr.Array):
-        return Scan("Zarr", files, {"image": functools.partial(_plain, path)})
+        return container_scan("Zarr", files, {"image": _entry(path, root)})
     if ours := description_in(root.attrs):
         return stored_scan("OME-Zarr", files, ours, channels_of(_image(path, _ome(root), True)))
     if "multiscales" in _ome(root):
@@ -68,8 +69,8 @@ def open_scan(path: Path) -> Scan:
     }
     if images:
         return Scan("OME-Zarr", files, images)
-    arrays = [name for name, array in sorted(root.arrays()) if array.ndim > 1]
-    return Scan("Zarr", files, {name: functools.partial(_plain, path / name) for name in arrays})
+    arrays = [(name, array) for name, array in sorted(root.arrays()) if array.dtype.kind in "biufc"]
+    return container_scan("Zarr", files, {name: _entry(path / name, a) for name, a in arrays})
 
 
 def _ome(group: zarr.Group) -> dict[str, Any]:
@@ -77,17 +78,11 @@ def _ome(group: zarr.Group) -> dict[str, Any]:
     return attrs.get("ome", attrs)
 
 
-def _plain(path: Path) -> Image:
-    source = ZarrArray(path)
-    attrs = source.array.attrs
-    names = getattr(source.array.metadata, "dimension_names", None) or attrs.get(
-        "_ARRAY_DIMENSIONS"
-    )
-    known = names and {"y", "x"} <= set(names)
-    dims = (
-        [name if name in DIMS else None for name in names] if known else [None] * source.array.ndim
-    )
-    return Image(source, with_unnamed(dims), {"wavelength": attrs.get("wavelengths")})
+def _entry(path: Path, array: Any) -> Entry:
+    attrs = array.attrs.asdict()
+    dims = getattr(array.metadata, "dimension_names", None) or attrs.get("_ARRAY_DIMENSIONS", ())
+    source = functools.partial(ZarrArray, path)
+    return Entry(array.shape, source, array.dtype == bool, {**attrs, "dims": dims})
 
 
 def _image(folder: Path, ome: dict[str, Any], complete: bool = False) -> Image:

@@ -73,8 +73,8 @@ def _image(path: Path, dataset: h5py.Dataset, leading: str | None) -> Image:
     volume = min(shape) > 1
     # A plane has one axis of length 1, which is not always the same one.
     axes = [axis for axis in range(3) if volume or axis != shape.index(1)]
-    frames = _frames(dataset.file, count, slices=not volume)
     source: Source = hdf5_source(path, dataset)
+    frames = _frames(dataset.file, count, slices=not volume)
     source = Transposed(source, [0, *([1] if leading else []), *(2 + axis for axis in axes)])
     source = flipped(source, source.ndim - 2)
     source = source if volume else Taken(source, frames.sweeps)

@@ -68,6 +68,9 @@ def plan_for(maps: xr.Dataset | xr.DataArray) -> Plan:
         is_stack = "wavelength" in maps.indexes and set(maps.dims) <= set(DIMS)
         usable = maps.name is not None and maps.name not in (*maps.coords, *maps.dims)
         name = str(maps.name) if usable else "stack" if is_stack else "map"
+        if is_stack:  # where it was read from is no business of whoever gets the file
+            maps = maps.copy(deep=False)
+            maps.attrs.pop("source", None)
         maps, stack = maps.to_dataset(name=name), name if is_stack else None
     if not isinstance(maps, xr.Dataset) or not any(map(_is_picture, maps.data_vars.values())):
         raise InputError(
