@@ -155,6 +155,8 @@ def test_bad_input_is_refused_clearly(stack):
         pu.decolour(pu.as_stack(np.ones(6), [600, 700, 750, 800, 850, 1064]))
     with pytest.raises(pu.InputError, match="one row for each wavelength"):
         decolour_spectra(np.ones((3, len(BANDS))), BANDS)
+    with pytest.raises(pu.InputError, match="twice"):
+        pu.decolour(pu.correct_fluence(stack, mua={"HbO2": 0.03}, musp=1))
     with pytest.raises(pu.InputError, match="water path"):
         pu.decolour(stack, water_mm=-1)
     with pytest.raises(pu.InputError, match="below the image"):

@@ -55,6 +55,11 @@ def decolour(
     ``bands_left_out`` are in nm.
     """
     stack = check_stack(stack)
+    if "fluence_model" in stack.attrs:
+        raise InputError(
+            "This stack is already corrected for fluence, and decolouring would correct it twice. "
+            "Give the scan as it was measured."
+        )
     every = stack["wavelength"].values
     usable = usable_bands(every)
     bands = every[usable]
