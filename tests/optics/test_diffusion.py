@@ -2,8 +2,14 @@ import numpy as np
 import pytest
 from scipy import special
 
-from pa_unmix import InputError
+import pa_unmix as pu
 from pa_unmix.optics.diffusion import ANISOTROPY, Beam, diffuse
+
+
+def lit(shape, outline):
+    stack = pu.as_stack(np.ones((1, *shape)), [800], pixel_mm=0.1)
+    options = {"model": "diffusion", "surface": outline, "return_fluence": True}
+    return pu.correct_fluence(stack, mua=0.03, musp=1, **options).values[0]
 
 
 def half_space(mua, musp, depth, k=0.0):
@@ -35,7 +41,8 @@ def test_a_gaussian_beam_matches_its_fourier_solution():
 
 def test_a_disc_lit_all_round_matches_the_bessel_function():
     radius = np.hypot(*(np.indices((130, 130)) - 64.5)) * 0.1
-    found = diffuse(np.full(radius.shape, 0.03), 1, 0.1, tissue=radius < 6, beam=None)
+    angles = np.linspace(0, 2 * np.pi, 200)
+    found = lit(radius.shape, 6.45 + 6 * np.column_stack([np.sin(angles), np.cos(angles)]))
     ratio = (found / special.i0(np.sqrt(3 * 0.03 * 1.03) * radius))[radius < 5.5]
     np.testing.assert_allclose(ratio, ratio.mean(), rtol=0.015)
 
@@ -63,7 +70,7 @@ def test_the_pixel_size_does_not_change_the_light(pixel_mm):
 
 
 def test_bad_optics_and_no_tissue_are_refused():
-    with pytest.raises(InputError, match="positive musp"):
+    with pytest.raises(pu.InputError, match="positive musp"):
         diffuse(np.zeros((4, 4)), 0, 0.1)
-    with pytest.raises(InputError, match="no tissue"):
-        diffuse(np.zeros((4, 4)), 1, 0.1, tissue=np.zeros((4, 4), bool))
+    with pytest.raises(pu.InputError, match="no tissue"):
+        lit((400, 400), [[0, 0], [0, 0.01], [-1, 0], [0, 0]])

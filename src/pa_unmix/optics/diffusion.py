@@ -60,22 +60,19 @@ def diffuse(
     musp: ArrayLike,
     pixel_mm: float | tuple[float, float],
     *,
-    tissue: np.ndarray | None = None,
-    beam: Beam | None = WIDE,
+    beam: Beam = WIDE,
     mismatch: float = 1.0,
     cell_mm: float = CELL_MM,
 ) -> np.ndarray:
     """Fluence for an incident irradiance of 1, as float32 in the shape of ``mua``.
+
+    The tissue begins at the top edge of row 0.
 
     Parameters
     ----------
     mua, musp
         Absorption and reduced scattering in 1/mm. ``mua`` is ``(y, x)`` or ``(bands, y, x)``,
         and ``musp`` broadcasts against it.
-    tissue
-        A body within the image, as booleans. By default all is tissue, from the top edge of row 0.
-    beam
-        ``None`` lights the tissue's whole outline with diffuse light.
     mismatch
         1 where the skin reflects no light back in, as under water or gel, and about 3 in air.
     cell_mm
@@ -86,14 +83,16 @@ def diffuse(
         raise InputError("Give mua of 0 or more and positive musp, as (y, x) or (bands, y, x).")
     shape = mua.shape[-2:]
     grid = Grid(shape, pixel_mm, cell_mm)
-    inside = grid.under(np.zeros(shape[1])) if tissue is None else grid.within(tissue)
-    medium = Medium(grid, inside, beam, mismatch)
+    medium = Medium(grid, grid.under(np.zeros(shape[1])), beam, mismatch)
     fluence = medium.solve(*(grid.pool(optics.reshape(-1, *shape)) for optics in (mua, musp)))
     return grid.spread(fluence).reshape(mua.shape)
 
 
 class Medium:
-    """The cells ``inside`` the tissue and their light, to be solved for any optics."""
+    """The cells ``inside`` the tissue and their light, to be solved for any optics.
+
+    With no ``beam``, the tissue's whole outline is lit by diffuse light.
+    """
 
     def __init__(
         self, grid: Grid, inside: np.ndarray, beam: Beam | None, mismatch: float = 1.0

@@ -99,10 +99,23 @@ def correct_fluence(
     """
     checked = check_stack(stack)
     window = {} if crop is None else _window(checked, crop)
-    by_band = [in_band_order(values, stack) for values in (mua, musp, peak_mua, pulse_energy)]
-    others = beam_mm, beam_profile, beam_offset_mm, water_mm, max_gain, clip, return_fluence
-    step = correction_step(checked, Correction._make([model, surface, *by_band, *others]))
-    return apply_step(step, checked).isel(window)
+    options = Correction(
+        model=model,
+        surface=surface,
+        mua=in_band_order(mua, stack),
+        musp=in_band_order(musp, stack),
+        peak_mua=in_band_order(peak_mua, stack),
+        pulse_energy=in_band_order(pulse_energy, stack),
+        beam_mm=beam_mm,
+        beam_profile=beam_profile,
+        beam_offset_mm=beam_offset_mm,
+        water_mm=water_mm,
+        max_gain=max_gain,
+        clip=clip,
+        return_fluence=return_fluence,
+    )
+    result = apply_step(correction_step(checked, options), checked).isel(window)
+    return result if model == "none" else result.assign_attrs(fluence_model=model)
 
 
 def apply_step(step: Step, stack: xr.DataArray) -> xr.DataArray:
@@ -252,6 +265,8 @@ def _lighting(stack: xr.DataArray, options: Correction) -> "Lighting":
                 "Give the absorption of the strongest absorber in the scan."
             )
         peak = np.asarray(peak[0]) if np.ptp(peak) == 0 else peak
+    elif np.ptp(mua) == np.ptp(musp) == 0:
+        mua, musp = mua[:1], musp[:1]  # one gain serves all bands
     return Lighting(stack.shape[-2:], pixel_mm, mua, musp, beam, options.max_gain, peak)
 
 

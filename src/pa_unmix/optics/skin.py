@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -112,11 +113,12 @@ def _largest_region(bright: np.ndarray) -> np.ndarray:
 
 
 def _outline(body: np.ndarray, step: int) -> np.ndarray:
+    from contourpy import contour_generator
     from scipy import ndimage
-    from skimage.measure import find_contours
 
     rounded = ndimage.gaussian_filter(body.astype(np.float32), max(body.shape) / 150)
-    contour = max(find_contours(np.pad(rounded, 1), min(0.5, rounded.max() / 2)), key=len) - 1
+    contours: Any = contour_generator(z=np.pad(rounded, 1)).lines(min(0.5, rounded.max() / 2))
+    contour = max(contours, key=len)[:, ::-1] - 1
     corners = contour[np.linspace(0, len(contour) - 1, min(len(contour), _CORNERS), dtype=int)]
     return (corners + 0.5) * step - 0.5
 
