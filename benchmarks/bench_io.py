@@ -12,15 +12,17 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import scans
 import tifffile
 import zarr
-from timing import Row, best_times, show, within
+from timing import Row, best_times, duration, show, show_table, within
 
 import pa_unmix as pu
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.io.scanner_files import vevo
 
+ENDINGS = (".ome.zarr", ".ome.tif", ".mat")
 BANDS = list(range(700, 850, 10))
 FRAME = np.random.default_rng(0).integers(0, 4096, (len(BANDS), 512, 384), dtype="u2")
 
@@ -29,13 +31,18 @@ def repeated(count):
     return np.broadcast_to(FRAME, (count, *FRAME.shape))
 
 
-def tiff_file(folder, count):
+def tiff_file(folder, count, **options):
     metadata = {"axes": "TCYX", "Channel": {"Name": [f"{band} nm" for band in BANDS]}}
     pages = (page for frame in repeated(count) for page in frame)
     path = folder / "scan.ome.tif"
     shape = repeated(count).shape
-    tifffile.imwrite(path, pages, shape=shape, dtype="u2", bigtiff=True, metadata=metadata)
+    options |= {"bigtiff": True, "metadata": metadata}
+    tifffile.imwrite(path, pages, shape=shape, dtype="u2", **options)
     return path, lambda: tifffile.imread(path)
+
+
+def compressed_tiff_file(folder, count):
+    return tiff_file(folder, count, compression="zstd", compressionargs={"level": 1})
 
 
 def hdf5_file(folder, count):
@@ -83,9 +90,14 @@ def one_frame(path):
 
 
 def reading_rows(folder, gigabytes):
-    makers = {"OME-TIFF": tiff_file, "HDF5": hdf5_file, "Zarr": zarr_file, "Vevo": vevo_file}
-    libraries = {"OME-TIFF": "tifffile", "HDF5": "h5py", "Zarr": "zarr", "Vevo": "NumPy"}
-    for name, make in makers.items():
+    formats = {
+        "OME-TIFF": (tiff_file, "tifffile"),
+        "compressed OME-TIFF": (compressed_tiff_file, "tifffile"),
+        "HDF5": (hdf5_file, "h5py"),
+        "Zarr": (zarr_file, "zarr"),
+        "Vevo": (vevo_file, "NumPy"),
+    }
+    for name, (make, library) in formats.items():
         (folder / "small").mkdir()
         (folder / "large").mkdir()
         small, _ = make(folder / "small", round(40e6 / FRAME.nbytes))
@@ -93,8 +105,13 @@ def reading_rows(folder, gigabytes):
         assert np.array_equal(one_frame(large), FRAME)
         times = best_times(*(functools.partial(one_frame, path) for path in (large, small)))
         yield within(f"{name}: open {gigabytes:g} GB, show a frame", *times, "40 MB", 2)
-        times = best_times(lambda path=large: pu.read(path).values, bare, rounds=2)
-        yield within(f"{name}: read {gigabytes:g} GB", *times, libraries[name], 1.3)
+        ways = {
+            "lazy=False": functools.partial(pu.read, large, lazy=False),
+            "through Dask": lambda path=large: pu.read(path).values,
+        }
+        floor, *times = best_times(bare, *ways.values(), rounds=2)
+        for way, time in zip(ways, times, strict=True):
+            yield within(f"{name}: read {gigabytes:g} GB, {way}", time, floor, library, 1.3)
         shutil.rmtree(folder / "small")
         shutil.rmtree(folder / "large")
 
@@ -116,10 +133,40 @@ def writing_rows(folder, gigabytes):
         pu.write(maps, target)
         shutil.rmtree(target) if target.is_dir() else target.unlink()
 
-    endings = (".ome.zarr", ".ome.tif", ".mat")
-    floor, *times = best_times(bare, *(functools.partial(ours, e) for e in endings), rounds=2)
-    for ending, time in zip(endings, times, strict=True):
+    floor, *times = best_times(bare, *(functools.partial(ours, e) for e in ENDINGS), rounds=2)
+    for ending, time in zip(ENDINGS, times, strict=True):
         yield within(f"read {gigabytes:g} GB, write {ending}", time, floor, "h5py, tofile", 2)
+
+
+def odd_rows(folder):
+    """Each kind of scan: reading it from HDF5, and writing and reading it in our own formats."""
+    for name, make in scans.CUBES.items():
+        values = make()
+        stack, source = scans.as_stack(values), folder / "odd.h5"
+        last = name == "bands last in memory"
+        stored = np.moveaxis(values, 1, -1) if last else np.asarray(values)
+        with h5py.File(source, "w") as file:
+            file["wavelengths"] = stack["wavelength"].values
+            dataset = file.create_dataset(
+                "pa", data=stored, chunks=getattr(values, "chunksize", None)
+            )
+            dataset.attrs["dims"] = "t,y,x,wavelength" if last else "t,wavelength,y,x"
+
+        def bare(source=source):
+            with h5py.File(source) as file:
+                return file["pa"][()]
+
+        jobs = [bare, functools.partial(pu.read, source, lazy=False)]
+        for path in (folder / f"odd{ending}" for ending in ENDINGS):
+            jobs += [functools.partial(pu.write, stack, path)]
+            jobs += [functools.partial(pu.read, path, lazy=False)]
+        yield [name, f"{values.nbytes / 1e6:.3g}", *map(duration, best_times(*jobs, rounds=1))]
+
+
+def show_odd_scans():
+    ours = [f"{ending}: {what}" for ending in ENDINGS for what in ("write", "read")]
+    with tempfile.TemporaryDirectory() as folder:
+        show_table(["Scan", "MB", "HDF5: h5py", "HDF5: read", *ours], odd_rows(Path(folder)))
 
 
 def rows(gigabytes: float = 4) -> Iterator[Row]:
@@ -130,3 +177,4 @@ def rows(gigabytes: float = 4) -> Iterator[Row]:
 
 if __name__ == "__main__":
     show(rows(*map(float, sys.argv[1:])))
+    show_odd_scans()

@@ -115,7 +115,7 @@ def test_ithera_stage_positions_become_slices(tmp_path):
     cube = coded(5)
     turned = {"type": "Ellipse", "pos": "(0, 0)", "size": "(0.002, 0.001)", "angle": 90}
     folder = ithera(tmp_path, cube, stage_mm=[51, 50, 51.001, 50, 51], rois=[(1, turned)])
-    stack = pu.read(folder)
+    stack = pu.read(folder, lazy=False)
     np.testing.assert_array_equal(stack, cube[:, [[1, 0], [3, 2]]])
     assert (stack.t.values.tolist(), stack.z.values.tolist()) == ([0, 1], [50, 51])
     assert "left out" in stack.attrs["note"]
@@ -171,13 +171,13 @@ def test_simpa_bands_are_sorted_as_numbers(tmp_path, cube):
 def test_dicom_gathers_its_own_siblings_and_applies_their_scales(tmp_path, cube):
     mapping = [item(RealWorldValueSlope=0.5, RealWorldValueIntercept=1.0)]
     dicom(tmp_path / "pa_1.dcm", cube[1], [850], shared={"RealWorldValueMappingSequence": mapping})
-    packed = pydicom.dcmread(dicom(tmp_path / "pa_2", cube[0], [700]))
+    packed = pydicom.dcmread(dicom(tmp_path / "pa_2", cube[0], [700], RescaleSlope=2))
     packed.compress(pydicom.uid.RLELossless)
     packed.save_as(tmp_path / "pa_2")
     dicom(tmp_path / "other.dcm", cube[2], [760], scan="1.2.4")
     dicom(tmp_path / "us.dcm", cube[3], [], SOPClassUID="1.2.840.10008.5.1.4.1.1.6.2")
     stack = pu.read(tmp_path / "pa_2")
-    np.testing.assert_array_equal(stack, [cube[0], cube[1] * 0.5 + 1])
+    np.testing.assert_array_equal(stack, [cube[0] * 2, cube[1] * 0.5 + 1])
     assert stack.name == io.scan_name(tmp_path / "pa_1.dcm") == "pa"
     np.testing.assert_array_equal(io.read_ultrasound(tmp_path / "pa_2"), cube[3])
     with pytest.raises(pu.InputError, match="2 photoacoustic scans"):

@@ -128,7 +128,10 @@ def _read(path: Path, source: Source, index: tuple[slice, ...]) -> np.ndarray:
 
 def _load(path: Path, source: Source, indices: Sequence[tuple[slice, ...]]) -> np.ndarray:
     """Straight into one array. Dask would hold all the chunks, and then copy them into it."""
-    out = np.empty(source.shape, source.dtype)
+    bands, *outer = source.shape[: max(1, source.ndim - 2)]
+    # A frame's bands lie together, as in most files, so that each chunk is one piece of memory.
+    out = np.empty((*outer, bands, *source.shape[1 + len(outer) :]), source.dtype)
+    out = np.moveaxis(out, len(outer), 0)
 
     def fill(run: Sequence[tuple[slice, ...]]) -> None:
         for index in run:

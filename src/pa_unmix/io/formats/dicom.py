@@ -99,8 +99,10 @@ class _File:
             source = stored if header.BitsStored == header.BitsAllocated else source
         if any(self.each(_MAPPING, "RealWorldValueLUTData")):
             raise InputError("its values are scaled by a table. Export them with a linear scale.")
-        slope = self.numbers(_MAPPING, "RealWorldValueSlope", 1)
-        intercept = self.numbers(_MAPPING, "RealWorldValueIntercept", 0)
+        slope = self.numbers(_MAPPING, "RealWorldValueSlope", header.get("RescaleSlope", 1))
+        intercept = self.numbers(
+            _MAPPING, "RealWorldValueIntercept", header.get("RescaleIntercept", 0)
+        )
         if (slope != 1).any() or intercept.any():
             source = Scaled(source, slope[:, None, None], intercept[:, None, None])
         return Taken(source, self.frames)

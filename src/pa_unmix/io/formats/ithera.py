@@ -196,7 +196,7 @@ def _outlines(scan: _Scan, file: Path, name: Any) -> list[Any]:
     outlines = []
     with naming(file):
         for number, annotation in enumerate(json.loads(file.read_bytes())["Annotations"]):
-            sweeps = np.array(annotation.get("Sweeps") or [1]) - 1
+            sweeps = np.array(annotation.get("Sweeps") or [1], int) - 1
             places = scan.pulses["z"][np.clip(sweeps * per_sweep, 0, len(scan.pulses) - 1)]
             outlines += [
                 Outline(f"iAnnotation_{number}", corners[:, ::-1] * 1e3, z)
