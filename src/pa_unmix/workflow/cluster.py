@@ -4,11 +4,12 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import dask
+import dask.threaded
+import numpy as np
 import xarray as xr
 
 from pa_unmix.errors import InputError
-from pa_unmix.progress import chosen_scheduler, compute
+from pa_unmix.progress import chosen_scheduler
 
 SMALL_BYTES = 256 * 2**20  # of a stack and its maps
 _MAP_BYTES = 32  # for each pixel, about
@@ -64,4 +65,6 @@ def is_small(stack: xr.DataArray) -> bool:
 def loaded_if_small(stack: xr.DataArray) -> xr.DataArray:
     if stack.chunks is None or not is_small(stack):
         return stack
-    return stack.copy(deep=False, data=compute("Reading", stack.data)[0])
+    values = np.empty(stack.shape, stack.dtype)  # `compute` would hold every pixel twice
+    stack.data.store(values, lock=False, scheduler=dask.threaded.get)
+    return stack.copy(deep=False, data=values)

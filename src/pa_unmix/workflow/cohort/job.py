@@ -63,8 +63,7 @@ class Job(NamedTuple):
         if (change := measured.changes.get("so2")) is not None:
             frame[SO2_CHANGE] = thinned(change.isel(where, missing_dims="ignore")).variable.copy()
         anatomy = anatomy.copy(data=pixels[-1])
-        means = measured.spectra.mean("t")
-        digest = Digest(measured.table, measured.summary, frame, anatomy, means, facts)
+        digest = Digest(measured.table, measured.summary, frame, anatomy, measured.spectra, facts)
         digest.save(folder / folders.DIGEST)
         (folder / folders.RECIPE).write_text(facts["recipe"], "utf-8")
         io.write_table(measured.table, folder / folders.TABLE)

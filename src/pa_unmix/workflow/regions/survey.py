@@ -39,7 +39,7 @@ class Measured(NamedTuple):
     table: pd.DataFrame
     summary: pd.DataFrame
     changes: dict[str, xr.DataArray]  # by quantity, if the recipe has windows
-    spectra: xr.DataArray  # (wavelength, t, region): the mean spectra that were unmixed
+    spectra: xr.DataArray  # (wavelength, region): the mean spectra, over all times
 
 
 def check_survey(stack: xr.DataArray, areas: Areas, recipe: Recipe) -> None:
@@ -155,14 +155,15 @@ class Survey:
 
     def _means(self, totals: Totals) -> xr.DataArray:
         coords = {"wavelength": self._signal["wavelength"].variable, "region": [*self.areas.names]}
-        means = _ratio(totals.sums[: len(self._signal)], totals.used)
-        return xr.DataArray(means, coords, ("wavelength", "t", "region"))
+        means = _ratio(totals.sums[: len(self._signal)].sum(axis=1), totals.used.sum(axis=0))
+        return xr.DataArray(means, coords, ("wavelength", "region"))
 
     def _values(self, totals: Totals, starts: np.ndarray) -> dict[str, np.ndarray]:
         """Columns as ``(t, region)``, for the runs of frames that begin at ``starts``."""
 
         def pooled(values: np.ndarray) -> np.ndarray:
-            return np.add.reduceat(values, starts, axis=-2)
+            single = len(starts) == values.shape[-2]
+            return values if single else np.add.reduceat(values, starts, axis=-2)
 
         pixels, used = pooled(totals.pixels), pooled(totals.used)
         valid, *cut_off = pooled(totals.flagged[:, 0])
@@ -208,7 +209,7 @@ class Survey:
         pixels = totals.pixels[frames]
         columns = {
             "t": response.row_times(times, step)[:, None],
-            "t_unit": np.array(unit),
+            "t_unit": np.array(unit, object),
             "frame": frames[:, None],
             "pixels": pixels,
             size: pixels * math.prod(abs(spacing(stack, dim) or math.nan) for dim in dims),
@@ -217,9 +218,10 @@ class Survey:
             "rician_corrected": np.array(self._noise is not None),
         }
         if "so2" in self.maps:
-            columns["so2_kind"] = np.array(self.maps["so2"].attrs["kind"])
+            columns["so2_kind"] = np.array(self.maps["so2"].attrs["kind"], object)
         flat = {name: np.broadcast_to(v, pixels.shape).T.ravel() for name, v in columns.items()}
-        return pd.DataFrame({"region": pd.Index(self.areas.names).repeat(len(frames)), **flat})
+        regions = pd.Index(self.areas.names).repeat(len(frames))
+        return pd.DataFrame({"region": regions, **flat})
 
 
 def _component_columns(maps: xr.Dataset) -> list[str]:
