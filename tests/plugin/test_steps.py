@@ -157,7 +157,10 @@ def test_fluence_with_a_drawn_skin_and_crop(
 ):
     step = dock.step("Fluence")
     step.model.value = "exponential"
+    settle()
+    assert step.flat.visible
     enter(step.optics["mua"], "water = 0.7, HbO2 = 0,02")
+    assert not step.flat.visible
     step.layers.value = True
     settle()
     optics = {"mua": {"water": 0.7, "HbO2": 0.02}, "musp": 1}
@@ -327,6 +330,7 @@ def test_decoloured_so2_comes_with_its_uncertainty(viewer, dock, settle, click, 
 
 
 def test_inspect_takes_the_clicked_pixel_apart(viewer, dock, click, mouse, stack):
+    click(dock.step("Spectra").points)  # a tool that is still in hand
     step = dock.step("Inspect")
     mouse.click((30, 41))
     np.testing.assert_array_equal(step.pixel.measured, stack[:, 30, 41])
@@ -398,3 +402,18 @@ def test_a_bare_list_of_optics_is_refused_for_unsorted_bands(dock, enter, stack)
     enter(dock.step("Fluence").optics["musp"], "1 2 3 4 5 6")
     assert "pairs" in dock.session.status
     assert dock.session.recipe.fluence == pu.Recipe().fluence
+
+
+def test_a_bare_scan_takes_nothing_from_the_one_before(
+    viewer, dock, settle, enter, stack, tmp_path
+):
+    step, first = dock.step("Stack"), viewer.layers[0]
+    np.save(tmp_path / "bare.npy", np.stack([stack.values] * 6))
+    viewer.open(tmp_path / "bare.npy", plugin=PLUGIN)
+    settle()
+    assert (step.pixel.value, first.visible) == ("", False)
+    enter(step.wavelengths, TYPED)
+    enter(step.pixel, "0.2")  # before it is known which axes it is for
+    step.axes[1].value = "wavelength"
+    assert dock.session.scan.axes == ("t", "wavelength", "y", "x")
+    assert dock.session.scan.pixel_mm == pytest.approx((0.2, 0.2))

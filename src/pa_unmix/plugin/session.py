@@ -243,15 +243,16 @@ class Session:
     def _bring_into_view(self, scan: OpenScan) -> None:
         for own in self._hidden.pop(scan.id, []):
             own.visible = True
-        # A layer without wavelengths may be no scan at all, such as an ultrasound series.
-        others = [other for other in self.scans if other is not scan and other.ready and scan.ready]
+        # A foreign layer without wavelengths may be no scan at all, such as an ultrasound series.
+        sure = [own for own in self.scans if own.ready or tag_of(own.layer)]
+        others = [other for other in sure if other is not scan and scan in sure]
         for other in others:
             shown = [x for x in (other.layer, *other.layers().values()) if x.visible]
             self._hidden.setdefault(other.id, []).extend(shown)
             for own in shown:
                 own.visible = False
         views.show_scale_bar(self.viewer)
-        if others:
+        if others and scan.ready:
             index, sizes = scan.index_at(self.viewer.dims.point), scan.stack.sizes
             scan.go_to(**{d: min(max(index[d], 0), sizes[d] - 1) for d in list(index)[:-2]})
 
@@ -285,7 +286,7 @@ class Session:
     def _selected(self, event: Any) -> None:
         """Clicking another scan's stack in the layer list turns to that scan."""
         layer = event.value
-        ours = layer is not None and (tag := tag_of(layer)) and tag.role == STACK
+        ours = layer is not None and tag_of(layer) and _could_be_scan(layer)
         is_current = self.scan is not None and layer is self.scan.layer
         if self.widgets and (ours or layer in self._updaters) and not is_current:
             QTimer.singleShot(0, functools.partial(self._choose_if_active, layer))

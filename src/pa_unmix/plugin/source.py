@@ -62,10 +62,7 @@ class Source(NamedTuple):
         return not (self.files and set(self.image.dims) & set(DIMS))
 
     def axes(self, bands: int) -> tuple[str, ...]:
-        """The axes' names, as far as their lengths leave one reading, and otherwise empty.
-
-        The last two of more than three axes are on the screen as the image, so they are y and x.
-        """
+        """The axes' names, as far as their lengths leave one reading, and otherwise empty."""
         names = [str(dim) if dim in DIMS else "" for dim in self.image.dims]
         shape = self.image.shape
         if "wavelength" not in names and bands:
@@ -74,13 +71,7 @@ class Source(NamedTuple):
             fitting = fitting or [at for at in outer if shape[at] == bands]
             if len(fitting) == 1 or (len(shape) == 3 and fitting[:1] == [0]):
                 names[fitting[0]] = "wavelength"
-        free = [at for at, name in enumerate(names) if not name]
-        if "wavelength" not in names or (len(shape) > 3 and "wavelength" in names[-2:]):
-            return tuple(names)
-        spare = [dim for dim in ("x", "y", "t", "z") if dim not in names][: len(free)]
-        for at, dim in zip(free, sorted(spare, key=DIMS.index), strict=False):
-            names[at] = dim
-        return tuple(names)
+        return completed(names)
 
     def renamed(self, dims: Sequence[str] | Mapping[str, str]) -> tuple[str, ...]:
         """The axes' names, given the ``dims`` of `pa_unmix.read`."""
@@ -132,6 +123,18 @@ class Source(NamedTuple):
             return self.image
         dataset = self.image.attrs.get("dataset")
         return io.read(self.files, wavelengths=wavelengths, dims=dims, dataset=dataset)
+
+
+def completed(names: Sequence[str]) -> tuple[str, ...]:
+    """The empty names filled in, if the wavelength axis is known and leaves a usual order.
+
+    The last two of more than three axes are on the screen as the image, so they are y and x.
+    """
+    if "wavelength" not in names or (len(names) > 3 and "wavelength" in names[-2:]):
+        return tuple(names)
+    spare = [dim for dim in ("x", "y", "t", "z") if dim not in names][: names.count("")]
+    in_order = iter(sorted(spare, key=DIMS.index))
+    return tuple(name or next(in_order, "") for name in names)
 
 
 def pixel_size(layer: Image, dims: Sequence[Any]) -> dict[str, float]:

@@ -81,6 +81,12 @@ def use_tool(viewer: ViewerModel, layer: Layer, mode: str) -> None:
     layer.visible, layer.mode = True, mode
 
 
+def put_down_tool(viewer: ViewerModel) -> None:
+    """So that the next click on the image draws nothing."""
+    if (active := viewer.layers.selection.active) is not None:
+        active.mode = "pan_zoom"
+
+
 @contextmanager
 def keeping_tool(viewer: ViewerModel) -> Iterator[None]:
     """napari selects each new layer, which would end the drawing that the user is at."""

@@ -137,7 +137,8 @@ class BatchStep(Step):
         self.outcomes = outcomes
         statuses = [outcome.status for outcome in outcomes]
         counts = [f"{statuses.count(s)} {s}" for s in dict.fromkeys(statuses)]
-        remarks = [f"{own.name}: {own.message}" for own in outcomes if own.message]
+        failed_first = sorted(outcomes, key=lambda own: own.status != "failed")
+        remarks = [f"{own.name}: {own.message}" for own in failed_first if own.message]
         more = ["The report lists the others."] * (len(remarks) > _MOST_REMARKS)
         self.remarks.value = "\n\n".join(remarks[:_MOST_REMARKS] + more)
         self.session.say(f"Scans: {', '.join(counts)}.", is_error="failed" in statuses)

@@ -18,9 +18,9 @@ from magicgui.widgets import (
 from psygnal import Signal
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import (
-    QAbstractSlider,
     QComboBox,
     QSizePolicy,
+    QSlider,
     QStyledItemDelegate,
     QToolButton,
     QWidget,
@@ -31,7 +31,6 @@ from pa_unmix.errors import InputError
 NO_MARGINS = (0, 0, 0, 0)
 _LETTERS_ACROSS = 43
 _ROW_PIXELS, _ROWS_IN_SIGHT = 22, 6
-_DIRECT = Qt.FindChildOption.FindDirectChildrenOnly
 
 Control = TypeVar("Control", bound=Widget)
 
@@ -73,7 +72,7 @@ def seed_counter() -> SpinBox:
 
 def wheelless(control: Control) -> Control:
     """The wheel scrolls the dock, and must not change the settings that pass under it."""
-    for part in (control.native, *control.native.findChildren(QAbstractSlider, "", _DIRECT)):
+    for part in (control.native, *control.native.findChildren(QSlider)):
         part.wheelEvent = lambda event: event.ignore()
     return control
 

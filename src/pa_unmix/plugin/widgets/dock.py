@@ -4,6 +4,7 @@ from napari.viewer import Viewer
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QScrollBar, QVBoxLayout, QWidget
 
+from pa_unmix.plugin import views
 from pa_unmix.plugin.session import Session
 from pa_unmix.plugin.widgets.batch import BatchStep
 from pa_unmix.plugin.widgets.compare import CompareStep
@@ -32,6 +33,7 @@ STEPS: tuple[type[Step], ...] = (
     RecipeStep,
     BatchStep,
 )
+_GROWTH = 100  # pixels
 
 
 class Workbench(QWidget):
@@ -46,6 +48,7 @@ class Workbench(QWidget):
         self._steps: dict[type[Step], Step] = {}
         self._headings = {kind: arrow_button(kind.title, kind.purpose) for kind in STEPS}
         self._asked_about: object = None
+        self._seen_height = 0
 
         inside = QWidget()
         self._list = QVBoxLayout(inside)
@@ -83,6 +86,8 @@ class Workbench(QWidget):
         return self._steps[kind]
 
     def _fold(self, kind: type[Step], is_open: bool) -> None:
+        views.put_down_tool(self.session.viewer)
+        self._seen_height = 0
         if is_open:
             for other, heading in self._headings.items():
                 heading.setChecked(other is kind)
@@ -94,9 +99,10 @@ class Workbench(QWidget):
         self._steps[kind].set_open(is_open)
 
     def _scroll_to_open_step(self) -> None:
-        """On a small screen, what a step adds at its end would otherwise go unseen."""
+        """Bring a step, or results at its end, into sight. One more row moves no control."""
         for kind, step in self._steps.items():
-            if step.is_open:
+            if step.is_open and step.native.height() > self._seen_height + _GROWTH:
+                self._seen_height = step.native.height()
                 hidden = step.native.geometry().bottom() - self._bar.pageStep()
                 self._bar.setValue(min(hidden, self._headings[kind].y()))
 

@@ -17,7 +17,7 @@ from pa_unmix.plugin.inputs import Inputs
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.session import Session
 from pa_unmix.plugin.styles import Picture, picture_of
-from pa_unmix.plugin.widgets.controls import Entry, Fold, button, choice, form, numbers, row
+from pa_unmix.plugin.widgets.controls import Entry, Fold, button, choice, form, note, numbers, row
 from pa_unmix.plugin.widgets.preview import Preview
 from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.workflow.fluence import FluenceSettings, fluence_stack, skin_points
@@ -60,6 +60,10 @@ class FluenceStep(Step):
                 "Peak absorption (1/mm)", f"Lets absorbers cast shadows. {_PER_BAND}", "off"
             ),
         }
+        self.flat = note(
+            "With the same optics at every band, this corrects amounts but not sO2. For sO2, give "
+            "them by band, or choose decoloured sO2 under Unmix."
+        )
         self.row = Entry("Skin at row (pixels)", "The image row of a flat surface")
         self.line = button("Draw skin", "Click along the skin, and double-click to end")
         self.outline = button("Draw outline", "Click around a body that is lit from all sides")
@@ -97,6 +101,7 @@ class FluenceStep(Step):
         self.bind(self.row, "fluence.surface_row")
         return [
             form(self.model, self.surface, self.row, self.optics["mua"], self.optics["musp"]),
+            self.flat,
             row(self.line, self.outline, self.crop),
             self.layers,
             Fold(expert, self.energy, self.bind(clip, "fluence.clip")),
@@ -111,6 +116,8 @@ class FluenceStep(Step):
             entry.enabled = settings.model != "none"
         for control in self.beam:
             control.enabled = settings.model == "diffusion"
+        by_band = any(isinstance(getattr(settings, key), dict) for key in self.optics)
+        self.flat.visible = settings.model != "none" and not (by_band or settings.peak_mua)
         self.layers.enabled = settings.active
         if scan is not None and scan.ready:
             wanted = self.layers.value and settings.active

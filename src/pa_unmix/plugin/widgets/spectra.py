@@ -164,7 +164,7 @@ class SpectraStep(Step):
         """For each spectrum from the image, the closest in the library and the user's tables."""
         bands, frozen = np.array(self.session.require().bands), self._settings.frozen
         found = [own.spectra() for own in frozen if own.origin in _FROM_THE_IMAGE]
-        if not found:
+        if not found or len(bands) < 3:  # at two bands, anything is like something
             return {}
         tables = [own.spectra() for own in frozen if own.origin not in _FROM_THE_IMAGE]
         known = [*covering(bands), *(own for one in tables for own in covering(bands, one))]

@@ -11,7 +11,7 @@ from pa_unmix import io
 from pa_unmix.errors import InputError
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.session import NO_SCAN, Session
-from pa_unmix.plugin.source import joined
+from pa_unmix.plugin.source import completed, joined
 from pa_unmix.plugin.tags import STACK, tag_of
 from pa_unmix.plugin.widgets.controls import Entry, button, choice, form, numbers
 from pa_unmix.plugin.widgets.step import Step
@@ -77,11 +77,11 @@ class StackStep(Step):
             self.dataset.value = dataset
         if scan.wavelengths is not None or scan is not self._described:  # a typo stays, to be fixed
             self.wavelengths.display(_bands_text(scan.wavelengths or ()))
-        self._described = scan
-        if scan.ready:
+        if scan.ready or scan is not self._described:  # another scan's must not pass for its own
             self.pixel.display(_pixel_text(scan.pixel_mm or ()))
-            every = scan.stack.indexes["wavelength"]
+            every = scan.stack.indexes["wavelength"] if scan.ready else ()
             self.left_out.display(numbers([band for band in every if band not in scan.bands]))
+        self._described = scan
 
     def _scan(self) -> OpenScan:
         if self.session.scan is None:
@@ -110,9 +110,7 @@ class StackStep(Step):
             scan.reject(str(error))
         else:
             scan.describe()
-        self.session.restacked()
-        if scan.ready and self.pixel.value and not scan.pixel_mm:  # it was typed first
-            self._set_pixel_size()
+        self._restacked(scan)
 
     def _set_axis(self, position: int) -> None:
         """The axis that had this name takes the other's, so that a swap is one choice."""
@@ -122,9 +120,14 @@ class StackStep(Step):
         missing = [dim for dim in ("wavelength", "y", "x") if dim not in names]
         if names.count("") == 1 == len(missing):
             names[names.index("")] = missing[0]
-        scan.chosen_axes = tuple(names)
+        scan.chosen_axes = completed(names) if name == "wavelength" else tuple(names)
         scan.describe()
+        self._restacked(scan)
+
+    def _restacked(self, scan: OpenScan) -> None:
         self.session.restacked()
+        if scan.ready and self.pixel.value and not scan.pixel_mm:  # it was typed first
+            self._set_pixel_size()
 
     def _set_pixel_size(self) -> None:
         words = self.pixel.value.lower().replace("mm", " ").replace("x", " ").replace(";", " ")
