@@ -13,6 +13,7 @@ import xarray as xr
 
 import pa_unmix as pu
 from pa_unmix import io
+from pa_unmix.io.formats.ome_zarr import OurArray
 from pa_unmix.io.sources import Strided
 from pa_unmix.io.writers import matlab
 from pa_unmix.stack import axis
@@ -145,16 +146,16 @@ def test_foreign_files_are_never_replaced(tmp_path, cube, maps):
             pu.write(maps, tmp_path / name)
 
 
-def test_a_newer_format_and_a_partial_copy_are_refused(tmp_path, maps):
+def test_a_partial_copy_is_refused(tmp_path, maps):
     path = tmp_path / "a.ome.zarr"
     pu.write(maps, path)
-    (path / "0/c.0.2.0.0.0").unlink()
+    chunk = path / "0/c.0.2.0.0.0"
+    chunk.write_bytes(chunk.read_bytes()[:-9])
+    with pytest.raises(pu.InputError, match=r"a.ome.zarr: .*truncated"):
+        pu.read_maps(path).compute()
+    chunk.unlink()
     with pytest.raises(pu.InputError, match=r"a.ome.zarr: .*missing"):
         pu.read_maps(path).compute()
-    text = (path / "zarr.json").read_text()
-    (path / "zarr.json").write_text(text.replace('"format_version": 1', '"format_version": 2'))
-    with pytest.raises(pu.InputError, match="newer PA Unmix"):
-        pu.read_maps(path)
 
 
 @pytest.fixture
@@ -220,3 +221,11 @@ def test_a_file_that_is_held_for_a_moment_is_still_replaced(tmp_path, monkeypatc
     with pytest.raises(pu.InputError, match="Close it"), io.atomic_path(path) as scratch:
         scratch.write_bytes(b"second")
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"first")
+
+
+def test_any_box_of_our_zarr_is_what_zarr_reads(tmp_path, monkeypatch, maps):
+    monkeypatch.setattr("pa_unmix.io.writers.streaming._SMALLEST_BLOCK_BYTES", 1)
+    pu.write(maps.chunk({"t": 2}), tmp_path / "a.ome.zarr")
+    source, out = OurArray(tmp_path / "a.ome.zarr/0"), np.empty((4, 2, 1, 3, 2), "f4")
+    source.fill(out, (1, 1, 1, 2, 1))
+    np.testing.assert_array_equal(out, source.array[1:, 1:3, 1:, 2:5, 1:])

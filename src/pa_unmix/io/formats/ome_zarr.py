@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import zarr
+from numcodecs import Blosc
+from zarr.codecs import BloscCodec, BytesCodec
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.formats.containers import Entry, container_scan
@@ -21,22 +23,42 @@ _METADATA = ("zarr.json", ".zattrs", ".zarray")
 
 
 class ZarrArray(Source):
-    """Zarr reads a missing chunk as empty. Our own arrays are ``complete``: they have them all."""
-
-    def __init__(self, path: Path, complete: bool = False) -> None:
-        self.path, self.complete = path, complete
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.array = _open(path)  # holds the path and the metadata, and no open file
         super().__init__(self.array.shape, self.array.dtype, self.array.chunks)
 
     def fill(self, out: np.ndarray, start: Sequence[int]) -> None:
-        if self.complete:
-            spans = zip(box(start, out.shape), self.grain, strict=True)
-            ranges = [range(s.start // size, (s.stop - 1) // size + 1) for s, size in spans]
-            for index in itertools.product(*ranges):
-                if not (self.path / self.array.metadata.encode_chunk_key(index)).exists():
-                    raise InputError("some of its chunks are missing. Copy the whole folder again.")
         buffer = zarr.core.buffer.cpu.NDBuffer.from_numpy_array(out)
         self.array.get_basic_selection(box(start, out.shape), out=buffer)
+
+
+class OurArray(ZarrArray):
+    """As `write` stores it. Zarr would take a missing chunk as empty, and copy the others twice."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        self.codecs = list(map(type, self.array.metadata.codecs))
+        if self.codecs not in ([BytesCodec], [BytesCodec, BloscCodec]):
+            raise InputError("another program has stored it in another way. Open the original.")
+
+    def fill(self, out: np.ndarray, start: Sequence[int]) -> None:
+        spans = zip(box(start, out.shape), self.grain, strict=True)
+        ranges = [range(s.start // size, (s.stop - 1) // size + 1) for s, size in spans]
+        for index in itertools.product(*ranges):
+            file = self.path / self.array.metadata.encode_chunk_key(index)
+            if not file.exists():
+                raise InputError("some of its chunks are missing. Copy the whole folder again.")
+            stored = file.read_bytes()
+            if BloscCodec in self.codecs:
+                # Blosc trusts the length in its header, and would read past a truncated chunk.
+                if int.from_bytes(stored[12:16], "little") != len(stored) or not stored:
+                    raise InputError(f"its chunk {file.name} is truncated. Copy the folder again.")
+                stored = Blosc().decode(stored)
+            values: Any = np.frombuffer(stored, self.dtype).reshape(self.grain)
+            corner = np.multiply(index, self.grain) - start
+            part = out[tuple(map(slice, corner.clip(0), corner + self.grain))]
+            part[...] = values[box((-corner).clip(0).tolist(), part.shape)]
 
 
 def _open(path: Path) -> Any:
@@ -57,7 +79,7 @@ def open_scan(path: Path) -> Scan:
     if isinstance(root, zarr.Array):
         return container_scan("Zarr", files, {"image": _entry(path, root)})
     if ours := description_in(root.attrs):
-        return stored_scan("OME-Zarr", files, ours, channels_of(_image(path, _ome(root), True)))
+        return stored_scan("OME-Zarr", files, ours, channels_of(_image(path, _ome(root), OurArray)))
     if "multiscales" in _ome(root):
         groups = {"image": (path, _ome(root))}
     else:  # bioformats2raw keeps each image in a group of its own
@@ -85,12 +107,12 @@ def _entry(path: Path, array: Any) -> Entry:
     return Entry(array.shape, source, array.dtype == bool, {**attrs, "dims": dims})
 
 
-def _image(folder: Path, ome: dict[str, Any], complete: bool = False) -> Image:
+def _image(folder: Path, ome: dict[str, Any], kind: type[ZarrArray] = ZarrArray) -> Image:
     multiscale = ome["multiscales"][0]
     finest = multiscale["datasets"][0]
     if not (folder / finest["path"]).resolve().is_relative_to(folder.resolve()):
         raise InputError("its metadata points outside its own folder. Export it again.")
-    source = ZarrArray(folder / finest["path"], complete)
+    source = kind(folder / finest["path"])
     axes = [{"name": a} if isinstance(a, str) else a for a in multiscale.get("axes", "tczyx")]
     dims = with_unnamed([_dim(axis) for axis in axes])
     step, first = np.ones(len(axes)), np.zeros(len(axes))
