@@ -226,3 +226,16 @@ def test_fcls_without_dilution_is_replayed_with_a_scale_for_each_pixel(
     shares = pu.read_maps(tmp_path / "out/scan/maps.ome.zarr")["abundance"]
     np.testing.assert_array_equal(viewer.layers["HbO2"].data, shares[0])
     np.testing.assert_allclose(shares[0], pu.unmix(simulated["stack"])["so2"], atol=1e-5)
+
+
+def test_batch_measures_the_regions_of_every_open_scan(dock, open_file, simulated, click, tmp_path):
+    step = dock.step("Regions")
+    for name, corners in (("first", SQUARE), ("second", SQUARE[:3])):
+        open_file(simulated["stack"], f"{name}.ome.tif")
+        click(step.draw)
+        step.layer.value.add_polygons([corners])
+    batch = dock.step("Batch")
+    batch.out.value = tmp_path / "out"
+    click(batch.start)
+    pixels = pd.read_csv(tmp_path / "out/regions.csv").set_index("scan")["pixels"]
+    assert pixels.to_dict() == {"first": 200, "second": 100}

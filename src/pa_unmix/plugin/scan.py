@@ -73,6 +73,13 @@ class OpenScan:
         return self._stack is not None
 
     @property
+    def status(self) -> str:
+        """How it stands, in a sentence."""
+        if not self.ready:
+            return self.problem
+        return self.result.summary if self.result else "Ready: click Unmix."
+
+    @property
     def stack(self) -> xr.DataArray:
         if self._stack is None:
             raise InputError(self.problem)

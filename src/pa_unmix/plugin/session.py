@@ -178,10 +178,7 @@ class Session:
         self.said.emit()
 
     def say_what_is_next(self) -> None:
-        if self.scan is None or not self.scan.ready:
-            self.say(self.scan.problem if self.scan else NO_SCAN)
-        else:
-            self.say(self.scan.result.summary if self.scan.result else "Ready: click Unmix.")
+        self.say(self.scan.status if self.scan else NO_SCAN)
 
     def fail(self, error: Exception, *, quietly: bool = False) -> None:
         """Say what went wrong. A fault of our own also goes to napari, with its traceback."""

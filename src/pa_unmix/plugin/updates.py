@@ -111,7 +111,7 @@ class Updater:
             if scan.result is not None and not self.is_current:
                 session.say("The settings have changed: click Unmix.")
             elif session.is_error or self.drawings.missed:
-                self._say(scan.result.summary if scan.result else "Ready: click Unmix.")
+                self._say(scan.status)
         elif self._started != (state, unmixing):
             self._started = state, unmixing
             picked, first = self.inputs_job(), self._asked or not scan.layers("result/")

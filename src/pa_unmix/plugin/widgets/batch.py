@@ -15,6 +15,7 @@ from pa_unmix.errors import InputError
 from pa_unmix.plugin import replay
 from pa_unmix.plugin.widgets.controls import Entry, Fold, button, form, holding, note, row
 from pa_unmix.plugin.widgets.step import Step
+from pa_unmix.workflow.notes import notes_path
 
 if TYPE_CHECKING:
     from pa_unmix.workflow.cohort.batch import Outcome
@@ -116,19 +117,16 @@ class BatchStep(Step):
         session, paths, recipe = self.session, list(self.paths), self.session.recipe
         fitted = replay.recipe_job(session) if session.scan and session.scan.ready else None
         scheduler, overwrite = self.scheduler.value.strip() or None, self.overwrite.value
-        # A run finds what was typed and drawn for a scan only beside its file.
-        notes = {
-            scan.path: replay.notes_of(scan)
-            for scan in session.scans
-            if scan.ready and scan.path and (scan.path in paths or not paths)
-        }
+        notes = {own.path: replay.notes_of(own) for own in session.scans if own.ready and own.path}
 
         def work() -> "list[Outcome]":
             from pa_unmix.workflow.cohort.batch import run
 
             used = fitted() if fitted else recipe
+            listed = set(map(notes_path, paths))  # the same for any of a scan's files
             for path, own in notes.items():
-                replay.save_beside(own, path)
+                if not paths or notes_path(path) in listed:
+                    replay.save_beside(own, path)  # the one place where a run looks for them
             return run(paths, out, used, sheet=sheet, scheduler=scheduler, overwrite=overwrite)
 
         self.session.run("batch", "Running the cohort", work, self._show)

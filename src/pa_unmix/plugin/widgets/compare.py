@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 from magicgui.widgets import CheckBox, Widget
-from napari.layers import Labels, Shapes
+from napari.layers import Labels
 
 from pa_unmix import io
 from pa_unmix.errors import InputError
@@ -16,6 +16,7 @@ from pa_unmix.oxygen.deviation import OXYHEMO_BANDS, deviation, oxyhemo
 from pa_unmix.plugin import views
 from pa_unmix.plugin.appearance import placement
 from pa_unmix.plugin.geometry import labels_of, outlines_of
+from pa_unmix.plugin.region_layers import region_layers
 from pa_unmix.plugin.scan import OpenScan
 from pa_unmix.plugin.styles import SO2, Picture, picture_of
 from pa_unmix.plugin.tags import KEY, STACK, tag_of
@@ -58,7 +59,8 @@ class CompareStep(Step):
         self.side_by_side = Fold(
             row(*boxes[:3]), row(*boxes[3:]), self.run_all, title="Methods side by side"
         )
-        self._offered: Any = None
+        self._scan: OpenScan | None = None
+        self._offered: list[Any] = []
         return [
             form(self.first, self.reference, self.regions),
             self.deviate,
@@ -69,20 +71,19 @@ class CompareStep(Step):
         ]
 
     def refresh(self) -> None:
-        self.caption.visible = self.table.visible = self.save.visible = self.means is not None
         scan = self.session.scan
-        if scan is not None and (offered := (scan, list(self._maps()))) != self._offered:
-            if self._offered is None or self._offered[0] is not scan:
-                self.regions.value = scan.regions() or ""
-            self._offered, newest = (
-                offered,
-                scan.find("result/so2_decoloured") or scan.find("result/so2"),
-            )
-            if newest is not None:
-                self.first.value = newest
-            others = [own for own in self.reference.choices if own is not self.first.value]
-            if others and self.reference.value is self.first.value:
-                self.reference.value = others[0]
+        if scan is not self._scan:
+            self._scan, self._offered, self.means = scan, [], None
+            self.regions.value = (scan and scan.regions()) or ""
+        self.caption.visible = self.table.visible = self.save.visible = self.means is not None
+        if scan is None or (offered := list(self._maps())) == self._offered:
+            return
+        self._offered = offered
+        if (newest := scan.find("result/so2_decoloured") or scan.find("result/so2")) is not None:
+            self.first.value = newest
+        others = [own for own in self.reference.choices if own is not self.first.value]
+        if others and self.reference.value is self.first.value:
+            self.reference.value = others[0]
 
     def save_table(self, path: Path) -> None:
         assert self.means is not None
@@ -104,7 +105,7 @@ class CompareStep(Step):
         return {layer: f"Oxy-Hemo of {layer.name}" for layer in pairs} | self._maps()
 
     def _regions(self) -> dict[Any, str]:
-        drawn = [layer for layer in self.viewer.layers if isinstance(layer, Labels | Shapes)]
+        drawn = region_layers(self.session.scan) if self.session.scan else []
         return {"": "none"} | {layer: layer.name for layer in drawn}
 
     def _reference(self) -> Any:

@@ -1,7 +1,7 @@
 """The workbench: Unmix, what is shown, and the steps folded below."""
 
 from napari.viewer import Viewer
-from qtpy.QtCore import QSize, Qt
+from qtpy.QtCore import QSize, Qt, QTimer
 from qtpy.QtWidgets import QFrame, QScrollArea, QScrollBar, QVBoxLayout, QWidget
 
 from pa_unmix.plugin import views
@@ -65,7 +65,10 @@ class Workbench(QWidget):
         self._scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._bar = QScrollBar()
         self._scroll.setVerticalScrollBar(self._bar)
-        self._bar.rangeChanged.connect(self._scroll_to_open_step)
+        laid_out = QTimer(self)  # a step takes its height in several passes
+        laid_out.setSingleShot(True)
+        laid_out.timeout.connect(self._scroll_to_open_step)
+        self._bar.rangeChanged.connect(lambda *_: laid_out.start(50))
 
         layout = QVBoxLayout(self)
         layout.setContentsMargins(6, 4, 6, 4)

@@ -195,15 +195,12 @@ class RegionsStep(Step):
             self.session.edit("regions", **windows)
 
     def _hand_in(self) -> None:
-        """Put the chosen layer's regions in the scan's notes, which other steps save."""
-        scan = self.session.scan
-        if (
-            scan
-            and scan.ready
-            and (layer := self._layers.get(scan)) in region_layers.region_layers(scan)
-        ):
-            with self.session.guard():
-                scan.annotate(**region_layers.regions_of(layer, scan))
+        """Put the regions of each scan's chosen layer in its notes, which other steps save."""
+        for scan in self.session.scans:
+            layer = self._layers.get(scan)
+            if scan.ready and layer in region_layers.region_layers(scan):
+                with self.session.guard():
+                    scan.annotate(**region_layers.regions_of(layer, scan))
 
     def _measure(self) -> None:
         scan = self.session.hand_in()
