@@ -105,13 +105,8 @@ def reading_rows(folder, gigabytes):
         assert np.array_equal(one_frame(large), FRAME)
         times = best_times(*(functools.partial(one_frame, path) for path in (large, small)))
         yield within(f"{name}: open {gigabytes:g} GB, show a frame", *times, "40 MB", 2)
-        ways = {
-            "lazy=False": functools.partial(pu.read, large, lazy=False),
-            "through Dask": lambda path=large: pu.read(path).values,
-        }
-        floor, *times = best_times(bare, *ways.values(), rounds=2)
-        for way, time in zip(ways, times, strict=True):
-            yield within(f"{name}: read {gigabytes:g} GB, {way}", time, floor, library, 1.3)
+        times = best_times(lambda path=large: pu.read(path).values, bare, rounds=2)
+        yield within(f"{name}: read {gigabytes:g} GB", *times, library, 1.3)
         shutil.rmtree(folder / "small")
         shutil.rmtree(folder / "large")
 

@@ -136,6 +136,12 @@ def test_graph_keys_follow_the_file_and_the_options(tmp_path):
     assert len(set(names)) == 4
 
 
+def test_assigning_to_a_lazy_stack_shows_in_its_values(tmp_path, cube):
+    stack = pu.read(saved(tmp_path, "scan.npz", cube[:, 0])[0])
+    stack[0] = 7
+    assert (stack.values[0] == 7).all()
+
+
 @given(st.data())
 def test_any_box_of_any_view_equals_numpys(tmp_path_factory, data):
     shape = data.draw(st.permutations([3, 7, data.draw(st.sampled_from([1, 256, 9000]))]))

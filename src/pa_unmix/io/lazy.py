@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from pa_unmix.frames import BLOCK_BYTES, in_threads
 from pa_unmix.io.paths import naming
 from pa_unmix.io.scan import Field, Image, Maps
 from pa_unmix.io.sources import Source, Taken, Transposed
+from pa_unmix.progress import chosen_scheduler
 from pa_unmix.stack import DIMS, UNITS, axis, check_size
 
 LEADING = ("wavelength", "component")
@@ -75,8 +76,9 @@ def _variable(
     if not isinstance(source, Source):
         return xr.Variable(*field)
     chunks = _chunks(source, dims, chunk_bytes)
+    load = functools.partial(_load, files[0], source, chunks)
     if not lazy:
-        return xr.Variable(dims, _load(files[0], source, slices_from_chunks(chunks)), attrs)
+        return xr.Variable(dims, load(), attrs)
     stamps = [(str(file), (s := file.stat()).st_mtime_ns, s.st_size) for file in files]
     array = da.from_array(
         source,
@@ -85,7 +87,16 @@ def _variable(
         getitem=functools.partial(_read, files[0]),
         meta=np.empty((0,) * len(dims), source.dtype),
     )
+    # For `.values` of this very array, and of none derived from it. xarray allows no subclass.
+    array.compute = functools.partial(_compute, array, array.name, load)
     return xr.Variable(dims, array, attrs)
+
+
+def _compute(array: da.Array, name: str, load: Callable[[], np.ndarray], **options: Any) -> Any:
+    # Assigning to a Dask array gives it another name.
+    if options or array.name != name or chosen_scheduler() is not None:
+        return da.Array.compute(array, **options)
+    return load()
 
 
 def _chunks(source: Source, dims: Sequence[str], chunk_bytes: int) -> tuple[Any, ...]:
@@ -126,7 +137,7 @@ def _read(path: Path, source: Source, index: tuple[slice, ...]) -> np.ndarray:
     return out
 
 
-def _load(path: Path, source: Source, indices: Sequence[tuple[slice, ...]]) -> np.ndarray:
+def _load(path: Path, source: Source, chunks: tuple[Any, ...]) -> np.ndarray:
     """Straight into one array. Dask would hold all the chunks, and then copy them into it."""
     bands, *outer = source.shape[: max(1, source.ndim - 2)]
     # A frame's bands lie together, as in most files, so that each chunk is one piece of memory.
@@ -138,6 +149,7 @@ def _load(path: Path, source: Source, indices: Sequence[tuple[slice, ...]]) -> n
             source.fill(out[index], [part.start for part in index])
 
     # Threads that fill neighbouring chunks would wait for the same fresh pages of memory.
+    indices = slices_from_chunks(chunks)
     step = math.ceil(len(indices) / 8)
     with naming(path):
         runs = [indices[at : at + step] for at in range(0, len(indices), step)]
