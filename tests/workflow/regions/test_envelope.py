@@ -19,16 +19,17 @@ def blood(so2):
     return spectra[..., None, None] / spectra.mean()
 
 
-@pytest.mark.parametrize("signal", [2, 3.3])
-@pytest.mark.parametrize("uneven", [False, True])
-def test_a_weak_envelope_reports_the_true_step(signal, uneven):
+@pytest.mark.parametrize(
+    ("signal", "pulses", "uneven"), [(2, 1, False), (2, 1, True), (3.3, 1, True), (2, 4, False)]
+)
+def test_a_weak_envelope_reports_the_true_step(signal, pulses, uneven):
     inside, labels = np.zeros((2, 80, 80))
     inside[15:65, 5:47] = labels[15:65, 5:75] = 1
-    noise = np.random.default_rng(0).standard_normal((2, *SHAPE))
+    noise = np.random.default_rng(0).standard_normal((2, pulses, *SHAPE))
     if uneven:  # by the pulses' energies, and by a gain with depth
         noise *= np.linspace(0.7, 1.3, 5)[:, None, None, None] * np.geomspace(0.5, 1.5, 80)[:, None]
     cube = np.hypot(signal * blood(np.repeat([0.5, 0.65], 5)) * inside + noise[0], noise[1])
-    table = pu.measure_regions(as_stack(cube), labels)
+    table = pu.measure_regions(as_stack(cube.mean(axis=0)), labels)
     assert table["so2"].values.reshape(2, 5).mean(axis=1) == pytest.approx([0.5, 0.65], abs=0.008)
     assert table["rician_corrected"].all()
 
@@ -51,7 +52,9 @@ def test_speckled_tissue_gives_its_amounts_without_noise(fluence, monkeypatch):
 
 
 @pytest.mark.parametrize("filled", [False, True])
-@pytest.mark.parametrize("kind", ["signed", "clipped", "averaged", "speckled", "noise-free"])
+@pytest.mark.parametrize(
+    "kind", ["signed", "clipped", "offset", "averaged", "speckled", "noise-free"]
+)
 def test_other_data_is_left_as_it_is(kind, filled):
     rng = np.random.default_rng(0)
     signal = 1.9 * blood(np.full(10, 0.6)) * (filled | np.tri(80, dtype=bool))
@@ -59,7 +62,8 @@ def test_other_data_is_left_as_it_is(kind, filled):
     cubes = {
         "signed": signal + noise[0],
         "clipped": (signal + noise[0]).clip(0),
-        "averaged": np.hypot(signal + noise[:4], noise[4:]).mean(axis=0),
+        "offset": signal + noise[0] + 6,
+        "averaged": (signal + noise).mean(axis=0),
         "speckled": signal * rng.rayleigh(1, (80, 80)),
         "noise-free": signal,
     }

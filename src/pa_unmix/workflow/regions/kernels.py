@@ -89,16 +89,17 @@ def fill_histograms(
 
 @strided_kernel
 def remove_lift(
-    signal: np.ndarray, measured: np.ndarray, noise: np.ndarray, out: np.ndarray
+    signal: np.ndarray, measured: np.ndarray, noise: np.ndarray, second: float, out: np.ndarray
 ) -> None:
     """Scale ``signal[band, t, y, x]`` as an envelope ``M`` is to become ``M - noise^2 / 2M``.
 
     That is noisy, but its mean is within 0.03 noise of the truth for any signal above the noise.
-    So a region need not be even. ``noise`` is the same along x.
+    So a region need not be even. ``second`` weighs a further ``- noise^4 / M^3``.
+    ``noise`` is the same along x.
     """
     for band, t, y in np.ndindex(signal.shape[:3]):
         values, envelope = contiguous(signal[band, t, y]), contiguous(measured[band, t, y])
         row, deviation = contiguous(out[band, t, y]), noise[band, t, y, 0]
         for x in range(len(row)):
             share = min(deviation / abs(envelope[x]), 20) if deviation > 0 else 0
-            row[x] = values[x] * (1 - 0.5 * share * share)
+            row[x] = values[x] * (1 - share**2 * (0.5 + second * min(share**2, 4)))
