@@ -123,8 +123,10 @@ def test_the_mask_follows_its_slider(viewer, dock, settle, click, stack):
 def test_a_painted_mask_is_used_and_replayed(viewer, dock, settle, click, mouse, stack, tmp_path):
     click(dock.toolbar.main)
     click(dock.step("Mask").paint)
+    assert viewer.layers["painted mask"].mode == "paint"
     viewer.layers["painted mask"].mode = "erase"
-    mouse.drag((40, 20), (40, 30), (40, 40))
+    mouse.drag((40, 20), (40, 25), (40, 30))
+    mouse.drag((40, 30), (40, 35), (40, 40))  # the eraser is still in hand
     hb = viewer.layers["Hb"].data
     assert np.isnan(hb[40, 20:40]).all()
     assert np.isfinite(hb[40, 50:60]).all()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Labels, Shapes
+from napari.utils.colormaps import DirectLabelColormap
 from qtpy.QtCore import QTimer
 
 from pa_unmix.outline import from_pixels, to_pixels
@@ -12,11 +13,12 @@ from pa_unmix.plugin import picks
 from pa_unmix.plugin.appearance import line_style
 from pa_unmix.plugin.geometry import corners_of, is_area, labels_of
 from pa_unmix.plugin.scan import OpenScan
+from pa_unmix.plugin.styles import MASK_COLOUR
 
 PAINTED, SURFACE, CROP = "painted mask", "skin line", "crop"
 _NOTES = {SURFACE: "surface", CROP: "crop"}
 _SMALL_LABELS = 2**24
-COLOURS = {SURFACE: "#ffd60a", CROP: "#19c9a7"}
+COLOURS = {SURFACE: "#ffd60a", CROP: MASK_COLOUR}
 
 
 class Drawings:
@@ -61,7 +63,12 @@ class Drawings:
         return layer
 
     def paint(self, start: np.ndarray) -> Labels:
-        layer = self.scan.add(PAINTED, Labels, start.astype(np.uint8), name=PAINTED, opacity=0.5)
+        colours = {0: "transparent", None: MASK_COLOUR}
+        style: dict[str, Any] = {
+            "colormap": DirectLabelColormap(color_dict=colours),
+            "opacity": 0.4,
+        }
+        layer = self.scan.add(PAINTED, Labels, start.astype(np.uint8), name=PAINTED, **style)
         layer.brush_size = max(3, max(start.shape[-2:]) // 20)
         self.use_mask(layer)
         return layer

@@ -27,6 +27,7 @@ SO2, ABUNDANCE, AMOUNT, ERROR, CHANGE, MASK = (
     "change",
     "mask",
 )
+MASK_COLOUR = "#19c9a7"
 _LOOKS = {"so2": SO2, "so2_decoloured": SO2, "mask": MASK, "change": CHANGE} | dict.fromkeys(
     ("residual", "so2_uncertainty", "so2_deviation", "deviation"), ERROR
 )
@@ -49,7 +50,7 @@ class Picture(NamedTuple):
         if self.look == ABUNDANCE:
             own = {"colormap": ramp(self.colour), "blending": "additive"}
         elif self.look == MASK:
-            own = {"colormap": ramp("#19c9a7"), "blending": "additive", "opacity": 0.5}
+            own = {"colormap": ramp(MASK_COLOUR), "blending": "additive", "opacity": 0.5}
         else:
             colours = _so2_colourmap() if self.look == SO2 else _COLOURMAPS[self.look]
             own = {"colormap": colours, "blending": "translucent_no_depth", "opacity": 0.7}

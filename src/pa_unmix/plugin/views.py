@@ -39,21 +39,27 @@ def views(viewer: ViewerModel, scan: OpenScan | None) -> dict[str, list[Image]]:
 def show(viewer: ViewerModel, scan: OpenScan | None, shown: Sequence[Image]) -> None:
     """Hide our other maps, and label these. With no map, show the scan itself."""
     for layer in map_layers(viewer):
-        if layer.visible and layer not in shown:  # napari redraws even for no change
-            layer.visible = False
+        if layer not in shown:
+            set_visible(layer, False)
     for layer in shown:
-        layer.visible = True
+        set_visible(layer, True)
         label(layer, colour_bar=len(shown) == 1 and layer.metadata[KEY].role != "mask")
     if scan is not None:
         ultrasound = scan.find(ULTRASOUND)
         for layer, wanted in ((ultrasound, True), (scan.layer, ultrasound is None or not shown)):
-            if layer is not None and layer.visible != wanted:
-                layer.visible = wanted
+            if layer is not None:
+                set_visible(layer, wanted)
         # Abundances add their light to the band's, and would all come out white.
         added = any(layer.blending == "additive" for layer in shown)
         if scan.layer.colormap.name == ("gray" if added else _DIMMED):
             scan.layer.colormap = ramp(_DIMMED) if added else "gray"
     show_scale_bar(viewer)
+
+
+def set_visible(layer: Layer, visible: bool) -> None:
+    """Even for no change, napari would redraw the layer and take the tool from the user's hand."""
+    if layer.visible != visible:
+        layer.visible = visible
 
 
 def label(layer: Image, *, colour_bar: bool = True) -> None:

@@ -73,7 +73,7 @@ class MaskStep(Step):
         self._preview.end()
         for scan in self.session.scans:
             if (painted := scan.find(PAINTED)) is not None:
-                painted.visible, painted.mode = False, "pan_zoom"
+                painted.mode, painted.visible = "pan_zoom", False
 
     def _layers(self) -> dict[Any, str]:
         return {"": "none"} | {x: x.name for x in self.viewer.layers if isinstance(x, Labels)}
@@ -91,7 +91,7 @@ class MaskStep(Step):
         self.kept.value = f"The mask keeps {frame.mean():.0%} of this frame."
         if (painted := self.session.updater.drawings.mask_layer) is not None:
             self._preview.hide()
-            painted.visible = True
+            views.set_visible(painted, True)
         else:
             self._preview.put(scan, picture)
         self.session.announce()

@@ -130,7 +130,8 @@ class RegionsStep(Step):
         return self._layers[scan] if offered else None
 
     def _use(self, scan: OpenScan, layer: Any) -> None:
-        self._layers[scan], layer.visible = layer, True
+        self._layers[scan] = layer
+        views.set_visible(layer, True)
         layers = self.viewer.layers
         if layers.index(layer) < layers.index(scan.layer):  # where it would be hidden
             layers.move(layers.index(layer), len(layers))
