@@ -17,6 +17,7 @@ PLUGIN = "napari-pa-unmix"
 
 def main() -> None:
     import napari
+    from qtpy.QtCore import QEvent
     from qtpy.QtWidgets import QApplication
 
     viewer = napari.Viewer()
@@ -27,6 +28,7 @@ def main() -> None:
         quiet = 0
         while quiet < 30:
             QApplication.processEvents()
+            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # such as old sliders
             quiet = 0 if dock.session.runner.busy else quiet + 1
             time.sleep(0.01)
 
