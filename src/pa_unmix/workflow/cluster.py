@@ -4,8 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-import dask.threaded
-import numpy as np
 import xarray as xr
 
 from pa_unmix.errors import InputError
@@ -43,16 +41,14 @@ def scheduled(scheduler: str | None) -> Iterator[None]:
                 )
             )
         try:
-            # As the default, one that fails to connect would stay so, and hang all later work.
-            client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+            # A trial first: a default client that fails to connect stays so, and hangs later work.
+            Client(address, timeout=_CONNECT_SECONDS, set_as_default=False).close()
         except (OSError, ValueError) as error:
             raise InputError(
                 f"Cannot reach a Dask scheduler at {scheduler} ({error}). Give its address, such "
                 'as tcp://127.0.0.1:8786, or "local" to start a cluster on this machine.'
             ) from None
-        running.enter_context(client)
-        running.enter_context(client.as_current())
-        running.enter_context(dask.config.set(scheduler=client))  # for other threads too
+        running.enter_context(Client(address))
         yield
 
 
@@ -65,6 +61,4 @@ def is_small(stack: xr.DataArray) -> bool:
 def loaded_if_small(stack: xr.DataArray) -> xr.DataArray:
     if stack.chunks is None or not is_small(stack):
         return stack
-    values = np.empty(stack.shape, stack.dtype)  # `compute` would hold every pixel twice
-    stack.data.store(values, lock=False, scheduler=dask.threaded.get)
-    return stack.copy(deep=False, data=values)
+    return stack.copy(deep=False, data=stack.values)

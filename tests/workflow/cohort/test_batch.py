@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 import tracemalloc
 
 import dask
@@ -19,6 +20,7 @@ from pa_unmix.simulate.tumour import tumour
 from pa_unmix.workflow import cluster
 from pa_unmix.workflow.cohort import folders
 from pa_unmix.workflow.cohort.batch import SCANS, run
+from pa_unmix.workflow.cohort.folders import name_folders
 from pa_unmix.workflow.notes import Notes, notes_path
 from pa_unmix.workflow.recipe import StackSettings
 
@@ -227,7 +229,7 @@ def test_a_cluster_gives_the_same_numbers_though_a_worker_dies(tmp_path, out):
     pu.write(tumour(frames=40, wavelengths="700:900:25")["stack"], scan)
     recipe = pu.Recipe(regions={"baseline": (0, 90), "response": (200, 290)})
     run([scan], tmp_path / "threads", recipe)
-    killed, listening = [], set()
+    killed, listening, deadline = [], set(), time.monotonic() + 120
 
     def kill_a_worker(label, done, total):
         if label == "Writing" and 0 < done < total and not killed:
@@ -237,6 +239,11 @@ def test_a_cluster_gives_the_same_numbers_though_a_worker_dies(tmp_path, out):
                 listening.update(s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN)
             killed.append(psutil.Process(min(workers)))
             killed[0].kill()
+            while set(distributed.get_client().run(os.getpid, on_error="ignore").values()) <= set(
+                workers
+            ):
+                assert time.monotonic() < deadline, "the worker was not replaced"
+                time.sleep(0.1)
 
     with pu.reporting(kill_a_worker):
         assert statuses(run([scan], out, recipe, scheduler="local")) == ["done"]
@@ -314,13 +321,18 @@ def test_memory_does_not_grow_with_the_number_of_scans(tmp_path, out):
 
 
 def test_fcls_gives_a_cohort_one_scale(scan, tmp_path, out):
-    bright = make_scan(tmp_path / "con.ome.tif", names=["tumour"], gain=3)
+    bright = make_scan(tmp_path / "bright.ome.tif", names=["tumour"], gain=3)
     late = make_scan(tmp_path / "late.ome.tif", names=["tumour"], gain=2)
     recipe = pu.Recipe(unmix={"method": "fcls"})
     run([scan, bright], out, recipe)
     assert [o.message for o in run([scan, bright, late], out, recipe)] == [""] * 3
     thb = pd.read_csv(out / "regions.csv").groupby("scan")["thb"].mean()
-    assert (thb / thb["a"]).to_dict() == pytest.approx({"a": 1, "scan_con": 3, "late": 2}, 1e-4)
+    assert (thb / thb["a"]).to_dict() == pytest.approx({"a": 1, "bright": 3, "late": 2}, 1e-4)
+
+
+def test_no_folder_is_named_as_a_windows_device(tmp_path):
+    scans = [(tmp_path / "a.h5", "Con"), (tmp_path / "b.h5", "control")]
+    assert name_folders(tmp_path, scans) == ["scan_Con", "control"]
 
 
 def test_fcls_without_the_shadow_gives_shares_at_any_brightness(scan, tmp_path, out):
