@@ -200,7 +200,8 @@ def _given(
 def _report(outcomes: "Sequence[Outcome]") -> None:
     for outcome in outcomes:
         failed = outcome.status == "failed"
-        details = [outcome.message] if failed else [str(outcome.folder), outcome.message]
+        written = outcome.status in ("done", "skipped")
+        details = [str(outcome.folder) * written, outcome.message]
         typer.echo(
             f"{outcome.name}: {outcome.status}. {'. '.join(filter(None, details))}", err=failed
         )
