@@ -41,7 +41,7 @@ class StackSettings(Settings):
     """
 
     wavelengths: Wavelengths | None = None
-    dims: Annotated[tuple[str, ...] | None, Listed] = None
+    dims: Annotated[tuple[str, ...] | dict[str, str] | None, Listed] = None
     pixel_mm: Annotated[Positive | tuple[Positive, ...] | None, Listed] = None
     dataset: str | None = None
 
