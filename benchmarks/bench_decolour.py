@@ -17,10 +17,10 @@ from pa_unmix.oxygen.decolour import decolour_spectra
 from pa_unmix.simulate.tissue import haemoglobins, tissue
 
 
-def scene_rows(name, scenes, *, each_scene):
+def scene_rows(name, scenes, *, each_scene, surface=0):
     for band_limited, view in ((False, "full band"), (True, "band-limited")):
         cases = scoring.scanned(scenes, band_limited=band_limited)
-        results = [pu.decolour(case.stack, mask=case.mask, surface=0) for case in cases]
+        results = [pu.decolour(case.stack, mask=case.mask, surface=surface) for case in cases]
         ours = np.array([c.error(r.so2.values) for c, r in zip(cases, results, strict=True)])
         linear = scoring.errors(lambda case: scoring.linear(case.stack), cases)
         work, ratio = f"decolour, {name}, {view}", ours.mean() / linear.mean()
@@ -34,6 +34,33 @@ def scene_rows(name, scenes, *, each_scene):
         share = scoring.coverage(cases, results)
         met = 0.85 <= share <= 0.99
         yield Row(f"{work}, within 2 SD", f"{share:.1%}", "", "", "85 to 99 %", met)
+
+
+def default_rows(scenes):
+    """With no surface stated: where the skin is on the top row, under water, and cropped away."""
+    under_water = [scene.pad(y=(25, 0), constant_values=0) for scene in scenes]
+    under_water = [
+        scene.assign_coords(y=0.1 * np.arange(scene.sizes["y"])) for scene in under_water
+    ]
+    for view, band_limited in (("full band", False), ("band-limited", True)):
+        cases = scoring.scanned(scenes, band_limited=band_limited)
+        for where, own in {
+            "skin on the top row": cases,
+            "skin under water": scoring.scanned(under_water, band_limited=band_limited),
+            "top 4 mm cropped away": [c for c in (case.below(40) for case in cases) if c.regions()],
+        }.items():
+            figures = []
+            for surface in (None, "none"):
+                results = [pu.decolour(c.stack, mask=c.mask, surface=surface) for c in own]
+                errors = [c.error(r.so2.values) for c, r in zip(own, results, strict=True)]
+                figures.append((np.nanmean(errors), scoring.coverage(own, results)))
+            (ours, share), (alone, _) = figures
+            linear = scoring.errors(lambda case: scoring.linear(case.stack), own).mean()
+            peers = f"spectrum alone: {alone:.1f}; linear: {linear:.1f}"
+            work = f"decolour by default, {where}, {view}"
+            yield Row(
+                work, f"{ours:.1f} points", peers, f"{share:.0%} within 2 SD", "reported", True
+            )
 
 
 def forearm_rows(data):
@@ -74,10 +101,10 @@ def speed_rows():
     clean = np.tile(tissue(seed=1).pressure.values, (1, 4, 4))
     noise = np.random.default_rng(0).standard_normal(clean.shape, np.float32)
     stack = pu.as_stack(clean + scoring.NOISE * clean.max() * noise, "700:900:20", pixel_mm=0.1)
-    plain, alone, with_surface = best_times(
+    plain, sought, with_surface = best_times(
         lambda: pu.unmix(stack), lambda: pu.decolour(stack), lambda: pu.decolour(stack, surface=0)
     )
-    yield within("decolour, 512 x 512 x 11", alone, plain, "unmix", 10)
+    yield within("decolour, 512 x 512 x 11", sought, plain, "unmix", 10)
     yield within("decolour, 512 x 512 x 11, with a surface", with_surface, plain, "unmix", 10)
     start = time.perf_counter()
     decolour_spectra(np.ones(9), "701:901:25")
@@ -89,11 +116,14 @@ def rows() -> Iterator[Row]:
     if folder := os.environ.get("PA_UNMIX_TEST_DATA"):
         scenes = scoring.monte_carlo_scenes(Path(folder))
         yield from scene_rows("Monte Carlo scenes", scenes, each_scene=True)
+        yield from scene_rows("the same, no surface stated", scenes, each_scene=True, surface=None)
         for bands in ([700, 740, 780, 820, 860, 900], [700, 720, 760, 800, 860]):
             fewer = [scene.sel(wavelength=bands) for scene in scenes]
             yield from scene_rows(f"the same at {len(bands)} bands", fewer, each_scene=True)
         yield from forearm_rows(Path(folder))
-    yield from scene_rows("unseen simulated scenes", scoring.own_scenes(60), each_scene=False)
+    scenes = scoring.own_scenes(60)
+    yield from scene_rows("unseen simulated scenes", scenes, each_scene=False)
+    yield from default_rows(scenes)
     yield uncoloured_row()
     yield from speed_rows()
 

@@ -28,6 +28,9 @@ class Case(NamedTuple):
         inside = (self.mask & (self.labels == label) for label in range(1, self.labels.max() + 1))
         return [region for region in inside if region.sum() > 5]
 
+    def below(self, row: int) -> "Case":
+        return Case(*(image[..., row:, :] for image in self))
+
     def error(self, estimate: np.ndarray) -> float:
         """The mean over regions of the gap between medians, in points."""
         gaps = [np.nanmedian(estimate[r]) - np.median(self.so2[r]) for r in self.regions()]

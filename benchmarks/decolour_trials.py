@@ -110,8 +110,7 @@ def main():
     print("| Method | Own scenes | Monte Carlo | Arteries | Vein |\n|---|---|---|---|---|")
     for name, method in OF_SPECTRA.items():
         show(name, functools.partial(by_region, method), method)
-    show("network, by pixel", lambda case: pu.decolour(case.stack).so2.values)
-    show("network, with the surface", lambda case: pu.decolour(case.stack, surface=0).so2.values)
+    show("network, by pixel", lambda case: pu.decolour(case.stack, surface="none").so2.values)
 
 
 if __name__ == "__main__":

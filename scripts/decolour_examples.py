@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from pa_unmix.optics import skin
+from pa_unmix.optics.depth import depth_map
 from pa_unmix.oxygen import surroundings
 from pa_unmix.oxygen.band_code import CURVE_NM, FIRST_NM, LAST_NM, BandCode, encode
 from pa_unmix.oxygen.network import SUMMARIES, describe, setting_inputs
@@ -19,6 +21,7 @@ from pa_unmix.spectra.library import absorption
 Generator = np.random.Generator
 PIXELS_PER_REGION = 8
 CURVES = 16
+SURFACE_SOUGHT = 0.45  # the share of scans whose surface is not stated
 
 
 class Scene(NamedTuple):
@@ -163,9 +166,8 @@ def _noise_alone(rng: Generator, scene: Scene, curves: np.ndarray) -> Examples:
     noise = rng.standard_normal((2, *shape))
     image = rng.choice([noise[0], np.abs(noise[0]), np.hypot(*noise), rng.random(shape)])
     y, x = rng.integers(shape[1:], size=(2 * PIXELS_PER_REGION, 2)).T
-    return _described(
-        rng, image, encode(scene.bands, curves), 0.1, 0, y, x, np.full(len(y), np.nan)
-    )
+    code, surface = encode(scene.bands, curves), None if rng.random() < SURFACE_SOUGHT else 0
+    return _described(rng, image, code, 0.1, surface, y, x, np.full(len(y), np.nan))
 
 
 def _lone_spectra(rng: Generator, regions: Scene, curves: np.ndarray) -> Examples:
@@ -190,8 +192,13 @@ def _lone_spectra(rng: Generator, regions: Scene, curves: np.ndarray) -> Example
 
 def _scanned(rng: Generator, scene: Scene, curves: np.ndarray, full_band: float) -> Examples:
     """Pixels of each region in one scan."""
-    scene, surface = _placed(rng, scene)
+    scene, row = _placed(rng, scene)
+    surface = None if rng.random() < SURFACE_SOUGHT else row
     image, signal_to_noise = _image(rng, scene, full_band)
+    if surface is None and len(scene.labels) > 100 and rng.random() < 0.35:
+        crop = np.s_[..., rng.integers(1, 80) :, : rng.integers(48, 160)]
+        image, signal_to_noise = image[crop], signal_to_noise[crop]
+        scene = scene._replace(so2=scene.so2[crop], labels=scene.labels[crop])
     chosen = []
     for label in np.unique(scene.labels):
         inside = scene.labels == label
@@ -209,7 +216,7 @@ def _described(
     image: np.ndarray,
     code: BandCode,
     size_mm: float,
-    surface: int,
+    surface: int | None,
     y: np.ndarray,
     x: np.ndarray,
     so2: np.ndarray,
@@ -218,8 +225,10 @@ def _described(
     planes, correlation = pool_frame(image, code.components)
     pixel_mm = (size_mm, size_mm) if rng.random() < 0.85 else None
     step = size_mm if pixel_mm else surroundings.TYPICAL_PIXEL_MM
-    depth = ((np.indices(image.shape[1:])[0] - surface) * step).astype(np.float32)
-    around = surroundings.survey(planes, depth, pixel_mm, code.shape)
+    stated = surface is not None
+    line = np.full(image.shape[2], surface) if stated else skin.lines(image[:, None])[0]
+    depth = depth_map(line, image.shape[1:], (step, step))
+    around = surroundings.survey(planes, depth, stated, pixel_mm, code.shape)
     places = [(y + 0.5) / around.cell[0] - 0.5, (x + 0.5) / around.cell[1] - 0.5]
     maps = [*np.moveaxis(around.values, -1, 0), around.level]
     context = np.array([ndimage.map_coordinates(m, places, order=1, mode="nearest") for m in maps])

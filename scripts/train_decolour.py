@@ -21,7 +21,7 @@ from pa_unmix.oxygen.network import Weights, forward
 
 SETTING_WIDTHS, PIXEL_WIDTHS = (128, 64, 19), (64, 32, 32, 3)
 BATCH, RATE, DECAY = 1024, 5e-3, 0.05
-WITHOUT_SURFACE = 0.3  # the share of a scan's pixels that lose their surroundings
+WITHOUT_SURFACE = 0.25  # the share of a scan's pixels that lose their surroundings
 
 
 class Optimiser:
@@ -101,7 +101,10 @@ def build(scenes: int, steps: int) -> Weights:
     """Scenes are numbered from 0, so any seed from ``scenes`` on gives one that was not seen."""
     rng = np.random.default_rng(0)
     curves = blood_curves(rng, min(scenes, 80))
-    parts = [examples_of(random_scene(n), curves, rng) for n in track(range(scenes), "Simulating")]
+    parts = [
+        examples_of(random_scene(number), curves, np.random.default_rng([2, number]))
+        for number in track(range(scenes), "Simulating")
+    ]
     return train(join(parts), curves, steps, rng)
 
 

@@ -59,7 +59,7 @@ def scores(scenes, band_limited, surface=0):
 
 
 @pytest.mark.parametrize("band_limited", [False, True])
-@pytest.mark.parametrize("surface", [0, None])
+@pytest.mark.parametrize("surface", [0, None, "none"])
 def test_beats_linear_unmixing_on_unseen_scenes(scenes, band_limited, surface):
     ours, linear, coverage = scores(scenes, band_limited, surface)
     assert ours.mean() < 0.6 * linear.mean()
@@ -67,8 +67,25 @@ def test_beats_linear_unmixing_on_unseen_scenes(scenes, band_limited, surface):
 
 
 @pytest.mark.parametrize("band_limited", [False, True])
-def test_halves_the_error_on_monte_carlo_scenes(data, band_limited):
-    ours, linear, coverage = scores(scoring.monte_carlo_scenes(data), band_limited)
+def test_a_scan_cropped_below_the_skin_keeps_an_honest_uncertainty(scenes, band_limited):
+    cases = [case.below(40) for case in scoring.scanned(scenes, band_limited=band_limited)]
+    results = [pu.decolour(case.stack, mask=case.mask) for case in cases]
+    assert scoring.coverage(cases, results) > 0.85
+
+
+def test_by_default_only_a_small_patch_goes_by_its_spectra_alone(stack):
+    patch = stack[:, :40]
+    xr.testing.assert_equal(pu.decolour(patch), pu.decolour(patch, surface="none"))
+    xr.testing.assert_equal(pu.decolour(stack), pu.decolour(stack, surface="auto"))
+    by_row = pu.decolour(stack, surface=0).so2
+    sought, alone = (abs(pu.decolour(stack, surface=s).so2 - by_row) for s in (None, "none"))
+    assert sought.median() < alone.median()
+
+
+@pytest.mark.parametrize("band_limited", [False, True])
+@pytest.mark.parametrize("surface", [0, None])
+def test_halves_the_error_on_monte_carlo_scenes(data, band_limited, surface):
+    ours, linear, coverage = scores(scoring.monte_carlo_scenes(data), band_limited, surface)
     assert ours.mean() <= linear.mean() / 2
     assert (ours <= linear + 1).all()
     assert 0.85 <= coverage <= 0.99
@@ -219,7 +236,6 @@ def test_lazy_volumes_equal_their_frames_whatever_the_chunks(stack):
 
 def test_the_surface_counts_in_every_form(stack):
     by_row = pu.decolour(stack, surface=0)
-    assert np.abs(by_row.so2 - pu.decolour(stack).so2).mean() > 0.005
     assert_same(pu.decolour(stack, surface=np.zeros(90)), by_row)
     assert_same(pu.decolour(stack, surface=[(0, 0), (0, 8.9)]), by_row)
     series = xr.concat([stack, stack], "t")

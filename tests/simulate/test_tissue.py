@@ -4,23 +4,6 @@ import pytest
 import pa_unmix as pu
 from pa_unmix.simulate.detection import band_limit
 from pa_unmix.simulate.tissue import FIRST_VESSEL, haemoglobins, tissue
-from pa_unmix.simulate.tissue_light import fluence
-
-
-@pytest.mark.parametrize("pixel_mm", [0.1, 0.25])
-@pytest.mark.parametrize("mismatch", [1, 3])
-def test_light_in_uniform_tissue_follows_the_closed_form(pixel_mm, mismatch):
-    mua, musp, rows = np.float32([0.01, 0.03, 0.08]), 1.0, round(24 / pixel_mm)
-    ones = np.ones((rows, 7, 3), np.float32)
-    light = fluence(ones * mua, ones * musp, np.ones(7), pixel_mm, mismatch=mismatch)
-
-    z = (np.arange(rows // 2)[:, None] + 0.5) * pixel_mm
-    mut, diffusion = mua + musp, 1 / (3 * musp + mua)
-    decay, reach = np.sqrt(mua / diffusion), 2 * mismatch * diffusion
-    driven = musp / (mua - diffusion * mut**2)
-    free = -driven * (1 + reach * mut) / (1 + reach * decay)
-    expected = free * np.exp(-decay * z) + (driven + 1) * np.exp(-mut * z)
-    np.testing.assert_allclose(light[: rows // 2, 3], expected, rtol=0.03)
 
 
 def test_a_seed_is_one_scene_at_any_wavelengths():

@@ -27,6 +27,7 @@ from pa_unmix.stack import (
 
 KIND = "decoloured"
 FEWEST_BANDS = 5
+SMALLEST_SCENE = 48  # pixels a side: a smaller patch shows too little to find a surface in
 
 
 def decolour(
@@ -43,8 +44,8 @@ def decolour(
         The pixels to estimate, by default all. It changes no estimate.
     surface
         Where light enters, as for `correct_fluence`: a row number (0 is the top row), a row for
-        each column, points ``(y, x)`` in mm, or ``"auto"`` to find it. With it, depth and the
-        tissue above are used too. ``None`` uses each pixel's spectrum alone.
+        each column, or points ``(y, x)`` in mm. By default it is sought in each frame, and trusted
+        less. ``"none"`` uses each pixel's spectrum alone, as the default does in a small patch.
     water_mm
         The water that light crosses before the surface.
 
@@ -64,7 +65,7 @@ def decolour(
     usable = usable_bands(every)
     bands = every[usable]
     stack = select_bands(stack, bands)
-    placed, lines = (None, None) if surface is None else resolve(surface, stack)
+    placed, lines = (None, None) if _spectra_alone(surface, stack) else resolve(surface, stack)
     gain, pixel_mm = _water_gain(bands, water_mm), pixel_size(stack)
     kernel = functools.partial(_decolour_frames, tuple(bands.tolist()), gain, placed, pixel_mm)
     step = Step(kernel, (as_mask(mask, stack), lines))
@@ -113,6 +114,13 @@ def usable_bands(wavelengths: np.ndarray) -> np.ndarray:
     return usable
 
 
+def _spectra_alone(surface: Any, stack: xr.DataArray) -> bool:
+    if not (surface is None or isinstance(surface, str)):
+        return False
+    is_patch = min(stack.shape[-2:]) < SMALLEST_SCENE
+    return surface == "none" or (is_patch and surface in (None, "auto"))
+
+
 @functools.lru_cache(maxsize=64)
 def _network(bands: tuple[float, ...]) -> Network:
     return Network(np.array(bands), shipped())
@@ -136,6 +144,7 @@ def _decolour_frames(
 ) -> None:
     network = _network(bands)
     surfaces = [None] * block.shape[1] if surface is None else surface.of(block, lines)
+    stated = surface is not None and surface.find is None
     if water_gain is not None:
         block = block * water_gain[:, None, None, None]
     for index, own in enumerate(surfaces):
@@ -143,6 +152,6 @@ def _decolour_frames(
         around = None
         if own is not None:
             depth = depth_map(own, block.shape[2:], pixel_mm or (TYPICAL_PIXEL_MM,) * 2)
-            around = survey(planes, depth, pixel_mm, network.code.shape)
+            around = survey(planes, depth, stated, pixel_mm, network.code.shape)
         keep = None if mask is None else mask[index]
         so2[index], uncertainty[index] = network.run(planes, correlation, around, keep)

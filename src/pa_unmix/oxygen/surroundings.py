@@ -13,7 +13,7 @@ from pa_unmix.oxygen.pooling import REACH
 CELL_MM, SKIN_MM = 0.8, 0.3
 TYPICAL_PIXEL_MM = 0.1  # sizes the cells where the pixel size is not known; it gives no depth
 SHAPE_COMPONENTS = 5
-SIZE = 39  # values that describe a cell
+SIZE = 41  # values that describe a cell
 
 # Sums over pixels hold their shape, then these, then their shape again, weighted by power.
 _WEIGHT, _SIGN, _LOG_LEVEL, _COUNT, _BRIGHT = range(SHAPE_COMPONENTS, SHAPE_COMPONENTS + 5)
@@ -29,12 +29,17 @@ class Surroundings(NamedTuple):
 
 
 def survey(
-    planes: np.ndarray, depth: np.ndarray, pixel_mm: tuple[float, float] | None, shape: np.ndarray
+    planes: np.ndarray,
+    depth: np.ndarray,
+    stated: bool,
+    pixel_mm: tuple[float, float] | None,
+    shape: np.ndarray,
 ) -> Surroundings:
     """Describe each cell of a pooled frame.
 
-    ``depth`` is each pixel's, in mm, at `TYPICAL_PIXEL_MM` if ``pixel_mm`` is unknown. ``shape``
-    turns the leading components into values that mean the same for every set of bands.
+    ``depth`` is each pixel's, in mm, at `TYPICAL_PIXEL_MM` if ``pixel_mm`` is unknown. It is
+    certain only if the user ``stated`` the surface. ``shape`` turns the leading components into
+    values that mean the same for every set of bands.
     """
     pixel = pixel_mm or (TYPICAL_PIXEL_MM, TYPICAL_PIXEL_MM)
     tall, wide = (max(_SMALLEST_CELL, round(CELL_MM / size)) for size in pixel)
@@ -65,10 +70,11 @@ def survey(
         part = _means(sums, shape)[place]
         part[..., -1] = (part[..., -1] - log_level) / 2 * (sums[place, _COUNT] > 0)
         parts.append(part)
-    known = np.full(deep.shape, float(pixel_mm is not None))
-    mm = np.clip(deep, 0, 25) * known
-    flags = [mm / 5, np.sqrt(mm) / 2, known, known * 0 + (skin[_COUNT] > 0), known * 0 + 1]
-    values = np.concatenate([*parts, np.stack(flags, axis=-1)], axis=-1, dtype=np.float32)
+    mm = np.clip(deep, 0, 25)[..., None] * (pixel_mm is not None)
+    # The last tells these surroundings from none, which are all zeros.
+    facts = [pixel_mm is not None, skin[_COUNT] > 0, stated, depth[0].min() < 0, True]
+    parts += [mm / 5, np.sqrt(mm) / 2, np.broadcast_to(facts, (*deep.shape, len(facts)))]
+    values = np.concatenate(parts, axis=-1, dtype=np.float32)
     return Surroundings(values, np.exp(log_level).astype(np.float32), (tall, wide))
 
 

@@ -12,13 +12,14 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from pa_unmix.errors import InputError
+from pa_unmix.optics.diffusion import WIDE, Beam, diffuse
 from pa_unmix.simulate.texture import smooth_field
-from pa_unmix.simulate.tissue_light import fluence
 from pa_unmix.spectra.library import absorption
 from pa_unmix.spectra.model import interpolate
 from pa_unmix.stack import as_stack, check_wavelengths, list_bands
 
 TUMOUR, FIRST_VESSEL = 1, 2
+LARGEST_CELL_MM = 0.33
 
 
 class Anatomy(NamedTuple):
@@ -61,19 +62,19 @@ def tissue(
         raise InputError(f"Tissue is simulated from 675 to 975 nm, not at {list_bands(bands)}.")
     rng = np.random.default_rng(seed)
     body = _anatomy(rng, size, pixel_mm)
-    beam, mismatch = _beam(rng, size[1], pixel_mm), rng.uniform(1, 3)
+    beam, mismatch = _beam(rng, size[1] * pixel_mm), rng.uniform(1, 3)
     # Collagen, and light that leaves the slice under a narrow beam.
     baseline = rng.choice([0, 0.004]) * rng.random() * (bands / 800) ** -rng.uniform(0, 3)
     melanin = absorption("melanin", bands) * (bands / 800) ** rng.normal(0, 0.4)
     water, fat = _water_and_fat(rng, bands)
     spectra = [*haemoglobins(bands, rng if table_errors else None), water, fat, melanin]
     amounts = [body.blood * body.so2, body.blood * (1 - body.so2), body.water, body.fat]
-    mua = (np.stack([*amounts, body.melanin], axis=-1) @ spectra + baseline).astype(np.float32)
-    fall = body.scattering_power.astype(np.float32)[..., None] * np.log(800 / bands, dtype="f4")
-    musp = body.scattering.astype(np.float32)[..., None] * np.exp(fall)
-    pressure = mua * fluence(mua, musp, beam, pixel_mm, mismatch=mismatch)
+    mua = np.tensordot(np.transpose(spectra), [*amounts, body.melanin], 1) + baseline[:, None, None]
+    musp = body.scattering * np.exp(np.multiply.outer(np.log(800 / bands), body.scattering_power))
+    cell_mm = min(2 * pixel_mm, LARGEST_CELL_MM)  # five times as fast as a cell for each pixel
+    fluence = diffuse(mua, musp, pixel_mm, beam=beam, mismatch=mismatch, cell_mm=cell_mm)
 
-    stack = as_stack(np.ascontiguousarray(np.moveaxis(pressure, -1, 0)), bands, pixel_mm=pixel_mm)
+    stack = as_stack(mua.astype(np.float32) * fluence, bands, pixel_mm=pixel_mm)
     truth = {"so2": body.so2.astype(np.float32), "labels": body.labels}
     return xr.Dataset({"pressure": stack} | {k: (("y", "x"), v) for k, v in truth.items()})
 
@@ -203,9 +204,8 @@ def _add_skin(rng: np.random.Generator, body: Anatomy, pixel_mm: float) -> None:
     body.melanin[0] = log_uniform(rng, 0.002, 0.3) * 0.1 / pixel_mm
 
 
-def _beam(rng: np.random.Generator, columns: int, pixel_mm: float) -> np.ndarray:
+def _beam(rng: np.random.Generator, width_mm: float) -> Beam:
     """Wider than the scene, or a band of light somewhere on it."""
-    x = (np.arange(columns) + 0.5) * pixel_mm
     if rng.random() < 0.65:
-        return np.ones(columns)
-    return np.exp(-(((x - rng.uniform(0.2, 0.8) * x[-1]) / rng.uniform(4, 12)) ** 4))
+        return WIDE
+    return Beam(offset_mm=rng.uniform(-0.3, 0.3) * width_mm, width_mm=rng.uniform(8, 24))
