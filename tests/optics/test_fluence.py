@@ -105,7 +105,14 @@ def test_clipping_keeps_nan_and_a_crop_keeps_positions(model):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"surface": None}, {"surface": COLUMNS[0, :16] / 4}, {"model": "diffusion", "beam_mm": 3}],
+    [
+        {},
+        {"surface": None},
+        {"surface": COLUMNS[0, :16] / 4},
+        {"model": "diffusion", "beam_mm": 3},
+        {"model": "diffusion", "mua": 0.02},
+        {"model": "diffusion", "mua": 0.02, "surface": None},
+    ],
 )
 def test_layout_and_laziness_do_not_matter(options):
     cube = np.random.default_rng(0).integers(50, 99, (3, 2, 3, 20, 16)) * (ROWS[:20, :16] > 4)

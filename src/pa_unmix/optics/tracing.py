@@ -162,7 +162,7 @@ def _is_outshone(
         top, own = max(0, int(line[int(place)])), np.float32(0)
         for y in range(top, min(len(strips), top + 2 * window)):
             own = max(own, strips[y, int(place) // step])
-        brighter += own > above
+        brighter += 1 if own > above else 0
     return 2 * brighter < len(places)
 
 
@@ -234,10 +234,10 @@ def _best_path(contrast: np.ndarray, bend: float) -> np.ndarray:
             best = max(best - cost, score[y] | y)
             score[y] = best
         for back in range(height):
-            y = np.uint64(height - 1 - back)
-            best = max(best - cost, score[y])
-            origin[x, y] = best & rows
-            score[y] = ((best >> 16) + gains[y, x]) << 16
+            up = np.uint64(height - 1 - back)  # unsigned, which saves a check of its sign
+            best = max(best - cost, score[up])
+            origin[x, up] = best & rows
+            score[up] = ((best >> 16) + gains[up, x]) << 16
     path = np.empty(width, np.int64)
     row = np.argmax(score)
     for x in range(width - 1, -1, -1):
