@@ -132,7 +132,8 @@ def test_a_painted_mask_is_used_and_replayed(viewer, dock, settle, click, mouse,
     assert np.isfinite(hb[40, 50:60]).all()
     np.testing.assert_array_equal(replayed(dock, settle, tmp_path)["abundance"][1], hb)
     viewer.layers["painted mask"].visible = True
-    viewer.layers["painted mask"].undo()
+    for _ in range(2):
+        viewer.layers["painted mask"].undo()
     settle()
     assert np.isfinite(viewer.layers["Hb"].data[40, 20:40]).all()
     viewer.layers["painted mask"].redo()
