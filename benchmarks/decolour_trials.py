@@ -110,7 +110,10 @@ def main():
     print("| Method | Own scenes | Monte Carlo | Arteries | Vein |\n|---|---|---|---|---|")
     for name, method in OF_SPECTRA.items():
         show(name, functools.partial(by_region, method), method)
-    show("network, by pixel", lambda case: pu.decolour(case.stack, surface="none").so2.values)
+    show(
+        "network, on each pixel's spectrum alone",
+        lambda case: pu.decolour(case.stack, surface="none").so2.values,
+    )
 
 
 if __name__ == "__main__":
