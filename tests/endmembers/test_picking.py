@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import pa_unmix as pu
-from pa_unmix.endmembers.picking import cover, pick_points, pick_regions
+from pa_unmix.endmembers.picking import pick_points, pick_regions
 from pa_unmix.simulate.inks import ink_phantom
 from pa_unmix.spectra.likeness import spectral_angle
 from pa_unmix.workflow.comparison import normalised_means
@@ -39,7 +39,7 @@ def test_regions(inks):
     assert inks["labels"].values[picked["source_y"], picked["source_x"]].tolist() == [1, 3]
 
 
-def test_the_brightest_frame_sets_the_scale_unless_that_is_put_off(inks):
+def test_the_brightest_frame_sets_the_scale_unless_told_otherwise(inks):
     read = []
 
     def frame(block_id):
@@ -52,7 +52,6 @@ def test_the_brightest_frame_sets_the_scale_unless_that_is_put_off(inks):
     picked = pick_points(stack, points, every_frame=False)
     pick_regions(stack, [inks["labels"] == 1], frame={"t": 3}, every_frame=False)
     assert read == [1, 3]
-    np.testing.assert_allclose(cover(picked, stack), picked * 5 / 2, rtol=1e-4)
     np.testing.assert_allclose(pick_points(stack, points), picked * 5 / 2, rtol=1e-4)
 
 

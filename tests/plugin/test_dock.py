@@ -376,6 +376,27 @@ def test_view_opens_a_scan_with_the_given_settings(viewer, session, click, tmp_p
     assert "residual" not in viewer.layers
 
 
+@pytest.mark.parametrize("drawn_in", [None, 2])
+@pytest.mark.parametrize("source", ["command line", "recipe"])
+def test_saved_drawings_keep_their_pixels_under_another_size(viewer, tmp_path, source, drawn_in):
+    from pa_unmix.outline import Outline, rasterise
+    from pa_unmix.plugin.launch import fill, prepare
+    from pa_unmix.workflow.notes import Notes
+    from pa_unmix.workflow.recipe import StackSettings
+
+    np.save(tmp_path / "scan.npy", blood(0.5))
+    square = np.array([[2, 2], [2, 5], [5, 5], [5, 2]]) * (drawn_in or 1)
+    stated = StackSettings(wavelengths=BANDS, pixel_mm=drawn_in)
+    Notes(stated, crop=square, outlines=(Outline("a", square),)).save(tmp_path / "scan.pa-notes")
+    size = StackSettings(pixel_mm=0.1)
+    settings = (pu.Recipe(stack=size), StackSettings()) if source == "recipe" else (None, size)
+    scan = fill(viewer, prepare([tmp_path / "scan.npy"], *settings), *settings).scan
+    assert scan.pixel_mm[0] == pytest.approx((source == "recipe" and drawn_in) or 0.1)
+    for points in (scan.notes.crop, scan.notes.outlines[0].vertices):
+        inside = rasterise(points, scan.stack)
+        assert inside.sum() == inside[2:6, 2:6].sum() == 16
+
+
 def test_the_demo_is_shown_unmixed_on_its_ultrasound(viewer, session, settle, tmp_path):
     from pa_unmix.plugin.launch import fill_demo
     from pa_unmix.workflow.demo import run_demo

@@ -18,7 +18,7 @@ from pa_unmix.errors import InputError
 from pa_unmix.frames import frame_count
 from pa_unmix.jit import exact_float
 from pa_unmix.spectra.likeness import spectral_angle
-from pa_unmix.spectra.model import as_spectra, at_bands, bands_of, names_of
+from pa_unmix.spectra.model import as_spectra, bands_of
 from pa_unmix.stack import as_mask, check_stack, image_dims
 
 _ALIKE_DEGREES = 1.0, 5.0  # bounds on how far a pixel may be from a picked spectrum, and be pure
@@ -44,7 +44,7 @@ def pick_points(
 
     A point has a pixel index for each of the stack's dims after ``wavelength``. The spectra are
     scaled so that `fcls` saturates at no pixel inside ``mask``. Without ``every_frame`` only the
-    points' frames are read, and `cover` can see to the others later.
+    points' frames are read, which is enough for the other methods.
     """
     stack = check_stack(stack)
     places = np.atleast_2d(np.asarray(points, dtype=float)).round()
@@ -92,14 +92,6 @@ def pick_regions(
         index = _checked_index([*(own[dim] for dim in outer), y, x], stack, "region")
         picks.append(_Pick(index[:-2], pixels[:, 0], pixels[:, 1], index[-2:]))
     return _pick(stack, picks, names, mask, every_frame)
-
-
-def cover(spectra: xr.DataArray, stack: xr.DataArray, *, mask: Any = None) -> xr.DataArray:
-    """Brighten spectra by one factor, if needed, so that `fcls` saturates nowhere in the stack."""
-    stack = check_stack(stack)
-    own = at_bands(spectra, bands_of(stack))
-    check_solvable(own.values, names_of(own))
-    return spectra.copy(data=spectra.values * survey(stack, as_mask(mask, stack), own.values).cover)
 
 
 def _checked_index(place: Any, stack: xr.DataArray, what: str) -> tuple[int, ...]:

@@ -42,12 +42,6 @@ class Drawings:
         if notes.mask is not None:
             self.paint(notes.mask.values).visible = False
 
-    def reread(self) -> None:
-        """After the pixel size has changed, the same drawings lie at other mm."""
-        for role, note in _NOTES.items():
-            if self.scan.find(role) is not None:
-                self.scan.annotate(**{note: self._points(role)})
-
     def shapes(self, role: str, points: np.ndarray | None = None) -> Shapes:
         """The layer of the skin line or the crop. Its last shape counts."""
         if (layer := self.scan.find(role)) is not None:

@@ -1,6 +1,5 @@
 """Spectra that follow the points and shapes which the user puts on a scan."""
 
-import contextlib
 import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -9,9 +8,7 @@ import numpy as np
 import xarray as xr
 from napari.layers import Points, Shapes
 
-from pa_unmix.endmembers.picking import cover, pick_regions
-from pa_unmix.errors import InputError
-from pa_unmix.frames import frame_count
+from pa_unmix.endmembers.picking import pick_regions
 from pa_unmix.outline import from_pixels, rasterise
 from pa_unmix.plots.colours import component_colours
 from pa_unmix.plugin.appearance import outline_style
@@ -89,11 +86,8 @@ def _measure(inputs: Inputs, picks: Sequence[Pick]) -> tuple[FrozenSpectrum, ...
         [_region(pick, stack) for pick in picks],
         frame=[dict(zip(map(str, stack.dims[1:-2]), _frame(p), strict=True)) for p in picks],
         mask=inputs.mask(),
-        every_frame=False,
+        every_frame=inputs.recipe.unmix.method == "fcls",  # the others do not saturate
     )
-    if inputs.recipe.unmix.method == "fcls" and frame_count(stack) > 1:
-        with contextlib.suppress(InputError):  # Unmix says why they cannot be unmixed
-            found = cover(found, stack, mask=inputs.mask())  # or brighter frames would saturate
     return freeze_spectra(found, PICKED)
 
 

@@ -54,6 +54,7 @@ class OpenScan:
         self.wavelengths: Sequence[float] | None = source.wavelengths
         self.chosen_axes: tuple[str, ...] | None = None
         self._arrangement = Arrangement(self.viewer, self.layer, source)
+        self._drawn_on: xr.DataArray | None = None  # the stack whose mm the notes are in
         self.describe()
 
     @property
@@ -122,7 +123,10 @@ class OpenScan:
         stated = [spacing(stack, dim) or np.nan for dim in sizes]
         if {"y", "x"} <= set(sizes) and not np.allclose(stated, list(sizes.values()), 1e-6, 0):
             stack = with_pixel_size(stack, list(sizes.values()))
-        self._stack = stack
+        before = stack if self._drawn_on is None else self._drawn_on
+        if any(spacing(before, dim) != spacing(stack, dim) for dim in "yx"):
+            self.notes = self.notes.moved(before, stack)
+        self._stack = self._drawn_on = stack
         self.align()
 
     def reject(self, problem: str) -> None:

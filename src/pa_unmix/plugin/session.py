@@ -90,10 +90,13 @@ class Session:
             for name in ("data", "scale", "translate", "units", "rotate", "affine"):
                 getattr(layer.events, name).connect(self._layer_changed)
             with self.guard():
-                updater.fill_in(scan.recipe.stack, overrule=False)
+                fallback = scan.recipe.stack
+                updater.fill_in(fallback.replace(pixel_mm=None), overrule=False)
                 if scan.path is not None:
-                    scan.notes = find_notes(scan.path)
-                    updater.fill_in(scan.notes.stack, overrule=True)
+                    scan.notes = notes = find_notes(scan.path)
+                    updater.fill_in(notes.stack, overrule=True)
+                    scan.notes = notes  # not moved: their drawings are in their own mm already
+                updater.fill_in(StackSettings(pixel_mm=fallback.pixel_mm), overrule=False)
         return self._updaters[layer].scan
 
     def choose(self, layer: Image | None) -> None:

@@ -77,7 +77,6 @@ class Updater:
             if not set(scan.recipe.bands or ()) <= set(scan.stack.indexes["wavelength"]):
                 scan.recipe = scan.recipe.replace(bands=None)
             self._restore()
-            self.drawings.reread()
         self.update()
 
     def read_ahead(self) -> None:

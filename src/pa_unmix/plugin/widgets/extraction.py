@@ -20,6 +20,7 @@ from pa_unmix.plugin.widgets.controls import (
     seed_counter,
 )
 from pa_unmix.plugin.widgets.step import Step
+from pa_unmix.stack import MAX_COMPONENTS
 from pa_unmix.workflow.extraction import METHODS, OWN_SETTINGS, Extraction, extract
 from pa_unmix.workflow.recipe import freeze_spectra
 
@@ -32,7 +33,7 @@ class ExtractionPanel:
         self.session = step.session
         self.method = choice("Method", "How the purest spectra in the scan are found", METHODS)
         self.method.value = "vca"
-        self.count = counter("", "How many spectra to find", 1, 20)
+        self.count = counter("", "How many spectra to find", 1, MAX_COMPONENTS)
         self.count.value = 2
         self.suggest = button(
             "Suggest a count", "Estimate how many components stand above the noise"

@@ -27,7 +27,7 @@ from pa_unmix.plugin.widgets.step import Step
 from pa_unmix.plugin.widgets.toolbar import unmix_button
 from pa_unmix.spectra.conditioning import best_bands, condition_number
 from pa_unmix.spectra.model import names_of
-from pa_unmix.stack import list_bands
+from pa_unmix.stack import MAX_BANDS, MAX_COMPONENTS, list_bands
 from pa_unmix.workflow.plan import given_spectra
 
 _EXPLAINED = {
@@ -61,10 +61,10 @@ class UnmixStep(Step):
         self.scale = Entry(
             "Scale (x)", "A factor on all spectra, above which FCLS saturates", "automatic"
         )
-        self.components = counter("Components", "How many ICA finds", 1, 32)
+        self.components = counter("Components", "How many ICA finds", 1, MAX_COMPONENTS)
         self.seed = seed_counter()
         self.names = ComponentList(self, {"rename": self.rename, "recolour": self._recolour})
-        self.band_count = counter("", "How many bands to keep", 1, 2048)
+        self.band_count = counter("", "How many bands to keep", 1, MAX_BANDS)
         self.band_count.value = 2
         self.best = button(
             "Use the best bands", "Keep the bands at which unmixing adds least noise"
