@@ -21,9 +21,11 @@ def cube(frames: int, bands: int, side: int) -> np.ndarray:
     body = rng.rayleigh(300, y.shape) + 600
     amount = np.where(np.hypot(y, x) < 0.75, body, 150 * np.sin(5 * y + 3 * x))
     so2 = 0.65 + 0.3 * np.sin(4 * x)
-    oxy, deoxy = pu.library(["HbO2", "Hb"], wavelengths(bands)).values[..., None, None]
-    values = 5 * rng.standard_normal((frames, bands, side, side), np.float32)
-    values += amount * (so2 * oxy + (1 - so2) * deoxy)
+    oxy, deoxy = pu.library(["HbO2", "Hb"], wavelengths(bands)).values
+    values = rng.standard_normal((frames, bands, side, side), np.float32)
+    values *= 5
+    for band in range(bands):
+        values[:, band] += amount * (so2 * oxy[band] + (1 - so2) * deoxy[band])
     return values
 
 

@@ -5,14 +5,15 @@ that qualify. So it is the same however the stack is cut into chunks.
 """
 
 import functools
-import itertools
 import math
+import uuid
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
-import dask
 import numpy as np
 import xarray as xr
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 
 from pa_unmix.errors import InputError
 from pa_unmix.frames import by_frames, in_threads
@@ -108,20 +109,27 @@ def reduce_chunks(
 
     own = zip(inside.shape, data.chunks[1:], strict=True)
     inside = da.asarray(inside).rechunk(tuple((1,) if size == 1 else chunk for size, chunk in own))
-    # Without optimisation, a lazy mask and the stack still share the tasks that read the file.
-    blocks = data.to_delayed(optimize_graph=False)[0, :, :, 0, 0]
-    masks = np.broadcast_to(inside.to_delayed(optimize_graph=False)[..., 0, 0], blocks.shape)
-    spans = itertools.product(
-        *(itertools.pairwise(np.cumsum((0, *chunk))) for chunk in data.chunks[1:3])
-    )
+    # One layer of tasks: a `dask.delayed` for each chunk takes quadratic time to optimise.
+    name, tasks = f"reduce-{uuid.uuid4().hex}", dict[Any, Any]()
+
+    def add(*task: Any) -> Any:
+        tasks[key := (name, len(tasks))] = task
+        return key
+
+    edges = [np.cumsum((0, *chunk)) for chunk in data.chunks[1:3]]
     parts = [
-        dask.delayed(work)(block, part, frames[slice(*times), slice(*slices)])
-        for block, part, (times, slices) in zip(blocks.flat, masks.flat, spans, strict=True)
+        add(
+            work,
+            (data.name, 0, t, z, 0, 0),
+            (inside.name, t % inside.numblocks[0], z % inside.numblocks[1], 0, 0),
+            frames[edges[0][t] : edges[0][t + 1], edges[1][z] : edges[1][z + 1]],
+        )
+        for t, z in np.ndindex(data.numblocks[1:3])
     ]
     while len(parts) > 1:
-        starts = range(0, len(parts), _FAN_IN)
-        parts = [dask.delayed(merge)(*parts[at : at + _FAN_IN]) for at in starts]
-    return compute(label, parts[0])[0]
+        parts = [add(merge, *parts[at : at + _FAN_IN]) for at in range(0, len(parts), _FAN_IN)]
+    graph = HighLevelGraph.from_collections(name, tasks, [data, inside])
+    return compute(label, Delayed(parts[0], graph, layer=name))[0]
 
 
 def _with_axes(array: xr.DataArray, dims: tuple[Any, ...]) -> Any:
