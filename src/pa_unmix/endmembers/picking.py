@@ -131,7 +131,7 @@ def _pick(
             (xr.DataArray(tile, dims=dims), xr.DataArray(own, dims=dims[1:])) for tile, own in tiles
         ]
         parts = [(stack, mask)] if every_frame and len(frames) < frame_count(stack) else read
-        values *= max(survey(*part, values).cover for part in parts)
+        values *= max(survey(part, own, values).cover for part, own in parts)
     places = np.array([(*pick.frame, *pick.centre) for pick in picks]).T
     return with_sources(as_spectra(values, bands_of(stack), names), stack, places)
 

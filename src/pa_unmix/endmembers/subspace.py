@@ -65,19 +65,16 @@ class Subspace(NamedTuple):
         if found < kept:
             raise _rank_error(count, found + count - kept, values)
 
-        def along(axes: np.ndarray) -> tuple[Self, np.ndarray, np.ndarray]:
-            space: Self = cls(
-                _brightness_last(axes) if dilution else axes, centre, math.sqrt(bright)
-            )
-            return space, *space._project(values, power)
-
-        space, points, stray = along(vectors[:kept])
+        turned = _brightness_last if dilution else np.asarray
+        space = cls(turned(vectors[:kept]), centre, math.sqrt(bright))
+        points, stray = space._project(values, power)
         if freedom := len(values) - kept:
             has_room = variances[kept - 1] < 2 * variances[kept]
             if (rare := space._rare(values, power, stray, has_room)) is not None:
                 capped = moved[:, rare] * np.sqrt(bright / np.maximum(power[rare], bright))
                 variances, vectors = _eigen(moments + _RARE_WEIGHT * _moments(capped))
-                space, points, stray = along(vectors[:kept])
+                space = space._replace(axes=turned(vectors[:kept]))
+                points, stray = space._project(values, power)
                 has_room = variances[kept - 1] < 2 * variances[kept]
             some = slice(None, None, max(1, len(power) // _NOISE_PIXELS))
             noise = Noise.fit(space._outside(values[:, some].copy()), power[some], freedom)

@@ -25,12 +25,7 @@ def bath_level(image: np.ndarray, *, clipped: bool) -> float | None:
         return None
     # One very bright vessel should not make a class of its own.
     otsu = float(threshold_otsu(np.minimum(image, quantile(image, 0.98))))
-    bright = image > otsu
-    fill_holes(bright[None])
-    labels, count = ndimage.label(bright)
-    if count == 0:
-        return None
-    body = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
+    body = largest_region(image > otsu)
     border = _rim(clipped | (np.abs(image) > zero))  # other zeros are padding
     touching, share = body[border].mean(), body.mean()
     # Only a bulky body may be cut by the frame: under a probe, bright skin reaches both sides.
@@ -44,6 +39,13 @@ def bath_level(image: np.ndarray, *, clipped: bool) -> float | None:
     low, middle, high = (quantile(water, share) for share in (0.1, 0.5, 0.9 if cut else 0.97))
     swings = low <= zero and _flanked(body, image <= zero) if clipped else low < -0.2 * high
     return float(min((otsu + high) / 2, 2 * high - middle)) if swings else None
+
+
+def largest_region(bright: np.ndarray) -> np.ndarray:
+    """With its holes filled. It is empty if ``bright`` is."""
+    fill_holes(bright[None])
+    labels = ndimage.label(bright)[0]
+    return labels == 1 + np.bincount(labels.ravel(), minlength=2)[1:].argmax()
 
 
 def _flanked(body: np.ndarray, dark: np.ndarray) -> bool:

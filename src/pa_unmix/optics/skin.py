@@ -84,32 +84,21 @@ def _body(image: np.ndarray, clipped: bool, *, in_bath_only: bool) -> np.ndarray
     from scipy import ndimage
     from skimage.filters import threshold_otsu
 
-    from pa_unmix.masking.bath import bath_level
+    from pa_unmix.masking.bath import bath_level, largest_region
 
     if min(image.shape) < 16 or image.min() == image.max():
         return None
     smooth = ndimage.uniform_filter(image, 3)
     if (level := bath_level(smooth, clipped=clipped)) is not None:
         # This level is just above the water's, so smoothing has widened the body.
-        body = ndimage.minimum_filter(_largest_region(smooth > level), 3)
+        body = ndimage.minimum_filter(largest_region(smooth > level), 3)
     elif in_bath_only:
         return None
     else:
         level = threshold_otsu(np.minimum(smooth, np.quantile(smooth, 0.98)))
-        body = _largest_region(smooth > level)
+        body = largest_region(smooth > level)
     border = np.concatenate([body[0], body[-1], body[:, 0], body[:, -1]])
     return None if body.mean() < 0.04 or border.mean() > 0.08 else body
-
-
-def _largest_region(bright: np.ndarray) -> np.ndarray:
-    """With its holes filled."""
-    from scipy import ndimage
-
-    from pa_unmix.masking.kernels import fill_holes
-
-    fill_holes(bright[None])
-    labels = ndimage.label(bright)[0]
-    return labels == 1 + np.bincount(labels.ravel(), minlength=2)[1:].argmax()
 
 
 def _outline(body: np.ndarray, step: int) -> np.ndarray:

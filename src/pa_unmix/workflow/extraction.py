@@ -11,7 +11,7 @@ from pa_unmix.spectra.library import library
 from pa_unmix.spectra.likeness import pair_up
 from pa_unmix.spectra.model import ABSORBERS, absorber_named, check_spectra, declare, names_of
 from pa_unmix.stack import MAX_COMPONENTS
-from pa_unmix.workflow.settings import Settings
+from pa_unmix.workflow.settings import Positive, Settings
 
 METHODS = {"glup": "GLUP", "vca": "VCA", "nfindr": "N-FINDR", "ssms": "SSM-S"}
 # The settings that only one method has.
@@ -31,9 +31,9 @@ class Extraction(Settings):
     seed: int = Field(default=0, ge=0)
     dilution: bool | None = None
     denoise: bool = True
-    mu: float | None = Field(default=None, gt=0)
-    spatial_radius: float | None = Field(default=None, gt=0)
-    spectral_radius: float | None = Field(default=None, gt=0)
+    mu: Positive | None = None
+    spatial_radius: Positive | None = None
+    spectral_radius: Positive | None = None
     absorbers: tuple[str, ...] = ()
     names: tuple[str, ...] = ()
 

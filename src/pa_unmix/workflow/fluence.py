@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from pa_unmix.errors import InputError
 from pa_unmix.frames import Step
 from pa_unmix.stack import check_stack
-from pa_unmix.workflow.settings import Settings
+from pa_unmix.workflow.settings import Positive, Settings
 
 
 def _with_text_keys(value: Any) -> Any:
@@ -21,7 +21,6 @@ def _with_text_keys(value: Any) -> Any:
     return value
 
 
-Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 TextKeys = BeforeValidator(_with_text_keys)
 

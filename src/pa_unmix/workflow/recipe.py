@@ -17,7 +17,7 @@ from pa_unmix.workflow.extraction import Extraction
 from pa_unmix.workflow.fluence import FluenceSettings
 from pa_unmix.workflow.ica import IcaSettings
 from pa_unmix.workflow.regions.response import RegionSettings
-from pa_unmix.workflow.settings import Settings
+from pa_unmix.workflow.settings import Positive, Settings
 
 FORMAT_VERSION = 1
 MAX_RECIPE_BYTES = 16 * 2**20
@@ -31,7 +31,6 @@ def _listed(typed: Any) -> Any:
 Wavelengths = Annotated[tuple[float, ...], BeforeValidator(lambda v: check_wavelengths(v).tolist())]
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
 Listed = BeforeValidator(_listed)
-Positive = Annotated[float, Field(gt=0)]
 
 
 class StackSettings(Settings):

@@ -1,10 +1,11 @@
 """The base of a recipe and of each of its sections."""
 
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass as _ModelClass
 else:
     _ModelClass = type(BaseModel)
+
+Positive = Annotated[float, Field(gt=0)]
 
 
 class _SaysWhatIsWrong(_ModelClass):

@@ -130,8 +130,7 @@ def _decoloured_maps(plan: Plan, linear: xr.DataArray | None) -> dict[str, xr.Da
     settings, drawn = plan.recipe.fluence, plan.notes.surface
     # Decolouring takes the place of a model of the tissue, so it gets only what came before that.
     stack = corrected_stack(plan.stack, FluenceSettings(pulse_energy=settings.pulse_energy))
-    stated = drawn is not None or settings.surface != "auto"
-    surface = surface_argument(plan.stack, settings, drawn, plan.ultrasound) if stated else None
+    surface = surface_argument(plan.stack, settings, drawn, plan.ultrasound)
     found = decolour(stack, mask=plan.mask, surface=surface, water_mm=settings.water_mm)
     maps = {"so2_decoloured": found["so2"], "so2_uncertainty": found["so2_uncertainty"]}
     return maps if linear is None else maps | {"so2_deviation": deviation(found["so2"], linear)}
