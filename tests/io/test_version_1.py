@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import tomllib
 import zipfile
 from dataclasses import asdict
 from pathlib import Path
@@ -67,6 +68,15 @@ def test_a_stack_and_its_notes_open_whole():
         xr.testing.assert_identical(getattr(scan.notes, name), getattr(NOTES, name))
     bare = {"mask": None, "labels": None}
     np.testing.assert_equal(asdict(scan.notes) | bare, asdict(NOTES) | bare)
+
+
+def test_a_recipe_with_every_key_opens_whole():
+    path = FOLDER / "recipe.toml"
+    recipe = pu.Recipe.load(path)
+    assert tomllib.loads(recipe.to_toml()) == tomllib.loads(path.read_text("utf-8"))
+    ica = pu.Recipe(bands=recipe.bands, mask={"method": "none"}, unmix=recipe.unmix)
+    dye = pu.unmix(pu.read(FOLDER / "scan.ome.tif"), ica)["abundance"].sel(component="dye")
+    np.testing.assert_allclose(dye, SIGNAL[0] - 2 * SIGNAL[1] + SIGNAL[2], atol=1e-6)
 
 
 def test_drawings_stay_on_their_pixels_under_another_pixel_size():
