@@ -12,7 +12,7 @@ from numba.core.imputils import impl_ret_borrowed
 from numpy.typing import DTypeLike
 
 # "contract" allows fused multiply-add. The other fast-math flags assume away NaN or reorder sums.
-OPTIONS: dict[str, Any] = {
+_OPTIONS: dict[str, Any] = {
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"contract"},
@@ -45,9 +45,9 @@ def for_kernels(values: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarra
     return values if ready else np.ascontiguousarray(values, dtype)
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile for the argument types that it meets. Other kernels can call the result."""
-    dispatcher = numba.njit(**OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS | options)(function)
     # It fails where neither the package nor the home folder can be written, as in a container.
     with contextlib.suppress(RuntimeError):
         dispatcher.enable_caching()
@@ -59,7 +59,7 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
     It cannot allocate. Only kernels can call it.
     """
-    return numba.njit(**OPTIONS, **_INLINED)(function)
+    return numba.njit(**_OPTIONS, **_INLINED)(function)
 
 
 def strided_kernel(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,13 +1,14 @@
 """The passes over all pixels that FastICA makes, a cache-sized tile at a time."""
 
-import numba
+import functools
+
 import numpy as np
 
-from pa_unmix.jit import OPTIONS, contiguous, strided_kernel
+from pa_unmix.jit import contiguous, kernel, strided_kernel
 
 _TILE = 1024
 # Reordering a sum lets it use SIMD. NaN and infinity still come through.
-_summing = numba.njit(**{**OPTIONS, "fastmath": {"contract", "reassoc", "nsz", "arcp"}})
+_summing = functools.partial(kernel, fastmath={"contract", "reassoc", "nsz", "arcp"})
 
 
 @strided_kernel
