@@ -397,6 +397,21 @@ def test_saved_drawings_keep_their_pixels_under_another_size(viewer, tmp_path, s
         assert inside.sum() == inside[2:6, 2:6].sum() == 16
 
 
+def test_a_closed_window_hears_of_no_more_changes(window, qtbot):
+    import napari
+
+    other = napari.Viewer(show=False)
+    dock = other.window.add_plugin_dock_widget(PLUGIN, "Workbench")[1]
+    other.add_image(blood(0.5), metadata={"wavelengths": BANDS})
+    session, step = dock.session, dock.step("Spectra")
+    with qtbot.waitSignal(step.native.destroyed):
+        other.close()
+    session.changed.emit()
+    session.say("The window is closed.")
+    assert not session.widgets
+    qtbot.waitUntil(lambda: not session.runner.busy, timeout=120_000)
+
+
 def test_the_demo_is_shown_unmixed_on_its_ultrasound(viewer, session, settle, tmp_path):
     from pa_unmix.plugin.launch import fill_demo
     from pa_unmix.workflow.demo import run_demo

@@ -10,7 +10,7 @@ from napari.components import ViewerModel
 from napari.layers import Image
 from napari.utils.notifications import notification_manager, show_error
 from psygnal import Signal
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import QObject, QTimer
 
 from pa_unmix.errors import InputError
 from pa_unmix.plugin import views
@@ -206,10 +206,19 @@ class Session:
         self._announcer.start()
         self.show_caption()
 
-    def attend(self, widget: object, is_open: bool) -> None:
+    def _destroyed(self, widget: int, *_: Any) -> None:
+        """A dock that is still open dies with its window, and must hear no more."""
+        if widget in self.widgets:
+            self.widgets.clear()
+            self.runner.cancel()
+            self.changed.disconnect()
+            self.said.disconnect()
+
+    def attend(self, widget: QObject, is_open: bool) -> None:
         """A dock has opened or closed. With none open, work stops and layers are left alone."""
         was_idle = not self.widgets
         self.widgets.add(id(widget)) if is_open else self.widgets.discard(id(widget))
+        widget.destroyed.connect(functools.partial(self._destroyed, id(widget)))
         if not self.widgets:
             self._stop()
             self.viewer.canvas.overlays.text.visible = False

@@ -152,5 +152,5 @@ class Step(Container):
             self.slid()
 
     def _moved(self, is_docked: bool) -> None:
-        self.session.attend(self, is_docked)
+        self.session.attend(self.native, is_docked)
         self.set_open(is_docked)
