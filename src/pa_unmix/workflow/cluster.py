@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 import xarray as xr
 
 from pa_unmix.errors import InputError
+from pa_unmix.frames import frame_count
 from pa_unmix.progress import chosen_scheduler
 
 SMALL_BYTES = 256 * 2**20  # of a stack and its maps
@@ -54,11 +55,15 @@ def scheduled(scheduler: str | None) -> Iterator[None]:
 
 def is_small(stack: xr.DataArray) -> bool:
     """Whether a scan is best kept in memory, as Dask's graphs would cost more than its pixels."""
-    on_cluster = hasattr(chosen_scheduler(), "__self__")
-    return stack.nbytes + _MAP_BYTES * stack.size // len(stack) <= SMALL_BYTES and not on_cluster
+    size = stack.nbytes + _MAP_BYTES * stack.size // len(stack)
+    return size <= SMALL_BYTES and not _on_cluster()
 
 
 def loaded_if_small(stack: xr.DataArray) -> xr.DataArray:
-    if stack.chunks is None or not is_small(stack):
-        return stack
-    return stack.copy(deep=False, data=stack.values)
+    """A lone frame of any size is loaded too, as every pass over it would load it whole."""
+    wanted = is_small(stack) or (frame_count(stack) == 1 and not _on_cluster())
+    return stack.copy(deep=False, data=stack.values) if wanted else stack
+
+
+def _on_cluster() -> bool:
+    return hasattr(chosen_scheduler(), "__self__")
