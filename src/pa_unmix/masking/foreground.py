@@ -11,7 +11,7 @@ from pa_unmix.frames import Output, Step, map_frames, sample_frames
 from pa_unmix.jit import exact_float
 from pa_unmix.masking.bath import bath_level, is_clipped
 from pa_unmix.masking.kernels import above_when_smoothed, fill_holes
-from pa_unmix.masking.noise import noise_levels
+from pa_unmix.masking.noise import noise_levels, some_bands
 from pa_unmix.stack import check_stack
 
 MaskMethod = Literal["auto", "sobel", "otsu", "level", "none"]
@@ -102,10 +102,12 @@ def _automatic(frames: list[np.ndarray]) -> Threshold:
     noise = by_row.max()
     rows, columns = (max(1, size // _THUMBNAIL) for size in frames[0].shape[1:])
     baths = []
-    for thumbnail in (frame[:, ::rows, ::columns] for frame in frames):
-        image = uniform_filter(_band_mean(thumbnail), 3)
+    for frame in frames:
+        # Whole rows are summed faster than some of their pixels.
+        image = uniform_filter(_band_mean(frame[:, ::rows])[:, ::columns], 3)
         if (image > noise).mean() > 0.01:
-            baths.append(bath_level(image, clipped=is_clipped(thumbnail)))
+            clipped = is_clipped(some_bands(frame)[:, ::rows, ::columns])
+            baths.append(bath_level(image, clipped=clipped))
     levels = [level for level in baths if level is not None]
     if 2 * len(levels) > len(baths) and (level := float(np.median(levels))) > 1.5 * noise:
         return Threshold(level, smooth=True, fill=True)

@@ -1,19 +1,27 @@
-"""The compiled parts of the default mask. Both work on C-contiguous ``(frames, y, x)``."""
+"""The compiled parts of the default mask. Both work on C-contiguous ``(frames, y, x)``.
+
+Python allocates their scratch, which shortens the first compilation.
+"""
 
 import numpy as np
 
 from pa_unmix.jit import kernel
 
 
-@kernel
 def above_when_smoothed(images: np.ndarray, levels: np.ndarray, out: np.ndarray) -> None:
     """Keep a pixel whose 3 x 3 mean is above its row's level, unless only a neighbour lifts it.
 
     So a dark speckle inside tissue stays, and an object gets no halo.
     """
+    rows, width = images.shape[1], images.shape[2] + 2
+    _smooth(images, levels, np.empty((3, width), images.dtype), np.empty((rows, width), bool), out)
+
+
+@kernel
+def _smooth(
+    images: np.ndarray, levels: np.ndarray, excess: np.ndarray, above: np.ndarray, out: np.ndarray
+) -> None:
     frames, rows, columns = images.shape
-    excess = np.empty((3, columns + 2), images.dtype)
-    above = np.empty((rows, columns + 2), np.bool_)
     for frame in range(frames):
         for y in range(rows):
             level = levels[y]
@@ -36,7 +44,6 @@ def above_when_smoothed(images: np.ndarray, levels: np.ndarray, out: np.ndarray)
                 out[frame, y, x] = here[x + 1] & (inside | (images[frame, y, x] > levels[y]))
 
 
-@kernel
 def fill_holes(masks: np.ndarray) -> None:
     """Set all that cannot be reached from the border, as `scipy.ndimage.binary_fill_holes` does.
 
@@ -44,14 +51,21 @@ def fill_holes(masks: np.ndarray) -> None:
     """
     frames, rows, columns = masks.shape
     seeds = np.empty(2 * (rows + 1) * (columns + 2), np.int32)
-    filled = np.empty(rows * columns, np.bool_)
-    for frame in range(frames):
-        closed = masks[frame].ravel()  # true where the flood cannot go, or has been
+    flat = masks.reshape(frames, -1, copy=False)
+    _flood(flat, rows, columns, seeds, np.empty(rows * columns, bool))
+
+
+@kernel
+def _flood(
+    masks: np.ndarray, rows: int, columns: int, seeds: np.ndarray, filled: np.ndarray
+) -> None:
+    for frame in range(len(masks)):
+        closed = masks[frame]  # true where the flood cannot go, or has been
         for pixel in range(len(filled)):
             filled[pixel] = True
         count = 0
         for y in range(rows):
-            for x in range(0, columns, 1 if y in (0, rows - 1) else max(columns - 1, 1)):
+            for x in range(0, columns, columns - 1 if 0 < y < rows - 1 and columns > 1 else 1):
                 seeds[count] = y * columns + x
                 count += 1
         while count:
@@ -66,7 +80,7 @@ def fill_holes(masks: np.ndarray) -> None:
                 last += 1
             for place in range(np.uintp(first), np.uintp(last)):
                 closed[place], filled[place] = True, False
-            for shift in (-columns, columns):
+            for shift in range(-columns, columns + 1, 2 * columns):
                 if 0 <= row + shift < len(closed):
                     blocked = True
                     for place in range(np.uintp(first + shift), np.uintp(last + shift)):

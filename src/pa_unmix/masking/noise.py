@@ -121,16 +121,20 @@ def _is_speckled(pixels: np.ndarray) -> bool:
     return pixels.shape[1] > 1 and bool((rising[:, 1:] == rising[:, :-1]).mean() > 0.7)
 
 
+def some_bands(values: np.ndarray, most: int = _MOST_BANDS) -> np.ndarray:
+    """Up to ``most``, evenly spread, where more would cost time and tell the same."""
+    return values[:: -(-len(values) // most)]
+
+
 def _patch_pairs(frame: np.ndarray, count: int) -> np.ndarray:
     """Pairs of 3 x 3 patches at repeatable places: ``[pixel of patch, side, band, pair]``."""
-    bands, rows, columns = frame.shape
-    some_bands = frame[:: -(-bands // _MOST_BANDS)]
+    frame, (rows, columns) = some_bands(frame), frame.shape[1:]
     pixels = rows * columns  # a small frame soon has no more to tell
     y, x = _patch_places(rows, columns, min(count, pixels // 2, max(pixels // 8, 256)))
     if frame[0].flags.c_contiguous:  # several times as fast
         places = y * columns + x
-        return np.stack([band.take(places) for band in some_bands], axis=2)
-    return np.moveaxis(some_bands[:, y, x], 0, 2)
+        return np.stack([band.take(places) for band in frame], axis=2)
+    return np.moveaxis(frame[:, y, x], 0, 2)
 
 
 @functools.lru_cache(maxsize=16)

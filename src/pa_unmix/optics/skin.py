@@ -1,6 +1,5 @@
 """Finding the skin in each frame of a block: as a line under the probe, or as a body's outline."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from pa_unmix.errors import InputError
 from pa_unmix.jit import for_kernels
+from pa_unmix.masking.noise import some_bands
 from pa_unmix.optics import tracing
 
 # A line or an outline for each frame. Where all are lines, they may be one array.
@@ -53,14 +53,10 @@ def find(block: np.ndarray) -> Surfaces:
     return found
 
 
-def _some_bands(values: np.ndarray) -> np.ndarray:
-    return values[:: math.ceil(len(values) / _BANDS)]
-
-
 def _trace(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows = np.zeros((block.shape[1], block.shape[3]))
     traced, enclosed = np.empty((2, len(rows)), bool)
-    tracing.trace(for_kernels(_some_bands(block)), rows, traced, enclosed)
+    tracing.trace(for_kernels(some_bands(block, _BANDS)), rows, traced, enclosed)
     return rows, traced, enclosed
 
 
@@ -68,7 +64,7 @@ def _thumbnail(frame: np.ndarray) -> tuple[np.ndarray, int, bool]:
     """The band sum in squares of some pixels, their side, and whether negatives were clipped."""
     from pa_unmix.masking.bath import is_clipped
 
-    frame = _some_bands(frame)
+    frame = some_bands(frame, _BANDS)
     step = max(1, min(max(frame.shape[1:]) // _THUMBNAIL, *frame.shape[1:]))
     rows, columns = (size // step for size in frame.shape[1:])
     with np.errstate(invalid="ignore", over="ignore"):
