@@ -245,3 +245,21 @@ def test_a_corrected_wavelength_never_shifts_the_others(tmp_path, cube):
         pu.read(tmp_path / "a.npz", wavelengths=[700, 750, 800])
     stack = pu.read(tmp_path / "a.npz", wavelengths=[800, 700, 750])
     np.testing.assert_array_equal(stack, cube[[1, 2, 0], 0])
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.npy", "a.h5"])
+@pytest.mark.parametrize("dims", ["t,wavelength,y,x", "wavelength,t,y,x"])
+def test_a_run_of_pages_is_cut_into_sweeps_as_named(tmp_path, name, dims):
+    series = coded(len(BANDS), 5)
+    pages = np.concatenate(series.swapaxes(0, 1) if dims[0] == "t" else series)
+    path = tmp_path / name
+    if name == "a.h5":
+        with h5py.File(path, "w") as file:
+            file["pages"] = pages
+    else:
+        (tifffile.imwrite if name == "a.tif" else np.save)(path, pages)
+    with pytest.raises(pu.InputError, match=r"5 sweeps.*--dims t,wavelength,y,x"):
+        pu.read(path, wavelengths=BANDS)
+    stack = pu.read(path, wavelengths=BANDS, dims=dims)
+    np.testing.assert_array_equal(stack.values, series)
+    np.testing.assert_array_equal(stack[1, 3], series[1, 3])

@@ -8,7 +8,7 @@ import numpy as np
 
 from pa_unmix.errors import InputError
 from pa_unmix.io.scan import Image, unnamed
-from pa_unmix.io.sources import Transposed
+from pa_unmix.io.sources import Taken, Transposed
 from pa_unmix.stack import DIMS, UNITS, check_wavelengths, list_bands
 
 Dims = Sequence[str] | Mapping[str, str]
@@ -19,6 +19,8 @@ def as_stack_image(image: Image, bands: np.ndarray | None, dims: Dims | None) ->
     if bands is not None and image.regroup:
         image = image.regroup(bands)
     bands = _choose_bands(image.coords.get("wavelength"), bands)
+    if bands is not None and dims is not None and not isinstance(dims, Mapping):
+        image = _in_sweeps(image, _listed(dims), len(bands))
     image = without_single_axes(image) if dims is None else _renamed(*_users_names(image, dims))
     if image.doubt and dims is None:
         raise InputError(image.doubt)
@@ -108,6 +110,21 @@ def in_doubt(image: Image, cause: str) -> Image:
     )
 
 
+def _in_sweeps(image: Image, names: list[str], count: int) -> Image:
+    """Cut one long run of pages in two axes, if the user names the bands' and one more."""
+    pages = without_single_axes(image)
+    total, *plane = pages.source.shape
+    if (len(plane), len(names)) != (2, 4) or len(image.dims) == 4 or total % count:
+        return image
+    if "wavelength" not in names[:2]:
+        return image
+    shape = (count, -1) if names[0] == "wavelength" else (-1, count)
+    source = Taken(pages.source, np.arange(total).reshape(shape))
+    coords = {dim: pages.coords.get(dim) for dim in pages.dims[1:]}
+    dims = ("sweeps_0", "sweeps_1", *pages.dims[1:])
+    return replace(pages, source=source, dims=dims, coords=coords, extra={})
+
+
 def _users_names(image: Image, dims: Dims) -> tuple[Image, list[str]]:
     if isinstance(dims, Mapping) and not dims.keys() <= set(image.dims):
         image = as_far_as_known(image)  # these are the names that the user was shown
@@ -164,9 +181,15 @@ def _inferred_names(image: Image, count: int) -> list[str]:
 
 
 def _wrong_count(image: Image, count: int, bands: str) -> InputError:
+    pages, *plane = shape = image.source.shape
+    remedy = "Give one wavelength for each band."
+    if len(plane) == 2 and 1 < count < pages and pages % count == 0:
+        remedy += (
+            f" If the images are {pages // count} sweeps, one after the other, give "
+            "dims='t,wavelength,y,x' in Python, or --dims t,wavelength,y,x."
+        )
     return InputError(
-        f"there are {count} wavelengths for {bands} bands (the shape is {image.source.shape}). "
-        "Give one wavelength for each band."
+        f"there are {count} wavelengths for {bands} bands (the shape is {shape}). {remedy}"
     )
 
 
@@ -177,7 +200,10 @@ def _ask_for_dims(image: Image, count: int) -> str:
         names[shape.index(count)] = "wavelength"
     spare = [dim for dim in ("y", "x", "wavelength", "t", "z") if dim not in names]
     spare = sorted(spare[: names.count("")], key=DIMS.index)
+    if not count and spare[:2] == ["wavelength", "t"]:  # scanners sweep the bands at each time
+        spare[:2] = "t", "wavelength"
     if image.bands_last:
+        spare.sort(key=DIMS.index)
         spare.sort(key=lambda dim: dim not in ("y", "x"))
     example = ",".join(name or (spare.pop(0) if spare else "?") for name in names)
     return (

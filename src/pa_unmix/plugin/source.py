@@ -80,6 +80,8 @@ class Source(NamedTuple):
             return tuple(dims.get(dim, dim if dim in DIMS else "") for dim in own)
         if isinstance(dims, Sequence) and len(dims) == len(own) and self.in_stored_order:
             return tuple(dims)
+        if isinstance(dims, Sequence) and (len(own), len(dims)) == (3, 4) and self.files:
+            return tuple(dims)  # a run of pages, which the reader cuts into sweeps
         raise InputError(
             f"The axes {', '.join(dims)} do not fit this scan, which has {', '.join(own)}. "
             "Name them under Stack."
@@ -87,7 +89,7 @@ class Source(NamedTuple):
 
     def naming(self, axes: Sequence[str]) -> tuple[str, ...] | dict[str, str] | None:
         """The inverse of `renamed`, or ``None`` if the file says as much."""
-        if self.in_stored_order:
+        if self.in_stored_order or len(axes) > self.image.ndim:
             return tuple(axes)
         pairs = dict(zip(map(str, self.image.dims), axes, strict=True))
         return None if tuple(axes) == self.image.dims else pairs
@@ -99,6 +101,8 @@ class Source(NamedTuple):
             raise InputError("Type this scan's wavelengths under Stack, such as 700:900:20.")
         if self.files and "wavelength" in self.image.indexes and tuple(axes) == self.image.dims:
             return self._read(None if list(wavelengths) == self.wavelengths else wavelengths, None)
+        if len(axes) > self.image.ndim:
+            return self._read(wavelengths, axes)
         if len(wavelengths) not in self.image.shape:
             if self.files:  # some scanners store one long run of images, which the count divides
                 return self._read(wavelengths, None)
@@ -118,7 +122,7 @@ class Source(NamedTuple):
         moved = [old for old, new in pairs.items() if old != new and old in self.image.coords]
         return as_stack(self.image.drop_vars(moved), np.array(wavelengths), dims=axes)
 
-    def _read(self, wavelengths: Any, dims: dict[str, str] | None) -> xr.DataArray:
+    def _read(self, wavelengths: Any, dims: Any) -> xr.DataArray:
         if wavelengths is None:
             return self.image
         dataset = self.image.attrs.get("dataset")

@@ -67,6 +67,7 @@ class StackStep(Step):
         self.layer.value = scan.layer if scan else ""
         self.dataset.visible = len(self.dataset.choices) > 1
         shape = scan.source.image.shape if scan else ()
+        shape = () if scan and len(scan.axes) > len(shape) else shape  # its pages are cut in sweeps
         for position, box in enumerate(self.axes):
             box.visible = position < len(shape)
             if scan and position < len(shape):
