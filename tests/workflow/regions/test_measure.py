@@ -313,3 +313,14 @@ def test_times_may_be_dates_or_durations_and_names_a_list(start):
     table = pu.measure_regions(stack, np.array([[1, 1], [2, 0]]), NO_MASK, names=["a", "b"])
     assert table["t"].tolist() == [0, 1.5, 3] * 2
     assert table["region"].tolist() == [*"aaabbb"]
+
+
+def test_an_absent_agent_does_not_respond_and_a_brief_one_does():
+    amounts = np.random.default_rng(0).standard_normal((12, 2, 40, 40)).clip(0)
+    amounts[8, 1] += 30
+    image = xr.DataArray(amounts, dims=("t", "z", "y", "x"))
+    windows = RegionSettings(baseline=(0, 4), response=(6, 11))
+    direction = change_map(image, windows)["direction"]
+    assert abs(direction[0]).mean() < 0.02
+    assert direction[1].mean() > 0.98
+    assert change_map(image.chunk(t=5, z=1), windows)["direction"].equals(direction)

@@ -139,9 +139,22 @@ def _compare(before: np.ndarray, after: np.ndarray) -> np.ndarray:
         baseline = total / count
         change = after[1] / after[0] - baseline
         deviation = np.sqrt(np.maximum(squares - total * baseline, 0) / (count - 1))
+        deviation = _allowing_for_zeros(baseline, deviation)
         factor = np.maximum(RESPONDING_DEVIATIONS, student * np.sqrt(1 / count + 1 / after[0]))
         excess = np.abs(change) - np.maximum(factor * deviation, _ROUNDING * np.abs(baseline))
     return np.array([change, np.sign(change) * np.heaviside(excess, 0)], np.float32)
+
+
+def _allowing_for_zeros(baseline: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """Amounts stop at 0, so by chance an absent agent's can hardly vary in a whole baseline.
+
+    Pixels near 0 get at least the usual deviation of such pixels in their slice.
+    """
+    near_zero = (baseline >= 0) & (baseline <= RESPONDING_DEVIATIONS * deviation)
+    variances = np.where(near_zero, deviation**2, 0)
+    varying = np.count_nonzero(variances, axis=(-2, -1), keepdims=True)
+    usual = np.sqrt(variances.sum(axis=(-2, -1), keepdims=True) / np.maximum(varying, 1))
+    return np.where(near_zero, np.maximum(deviation, usual), deviation)
 
 
 def row_times(times: np.ndarray, step: int) -> np.ndarray:
