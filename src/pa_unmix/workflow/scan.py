@@ -19,6 +19,7 @@ class Scan(NamedTuple):
     stack: xr.DataArray
     ultrasound: xr.DataArray | None
     notes: Notes
+    opened_with: StackSettings  # from the caller, the notes and the recipe
 
     def plan(self, recipe: Recipe) -> Plan:
         return make_plan(self.stack, recipe, notes=self.notes, ultrasound=self.ultrasound)
@@ -42,13 +43,14 @@ def open_scan(
         in_file = io.stated_options(path, dataset=(fallback | options).get("dataset"))
         options = {key: value for key, value in fallback.items() if key not in in_file} | options
     framing = {key: options.get(key) for key in ("dataset", "wavelengths")}
-    scan = Scan(path, io.read(path, **options), io.read_ultrasound(path, **framing), notes)
+    stack, ultrasound = io.read(path, **options), io.read_ultrasound(path, **framing)
+    scan = Scan(path, stack, ultrasound, notes, StackSettings(**options))
     return _overlaid(scan, options) if "pixel_mm" in options else scan
 
 
 def _overlaid(scan: Scan, options: dict[str, Any]) -> Scan:
     """Keep drawings and ultrasound on their pixels, though the pixel size is not the file's."""
-    path, stack, ultrasound, notes = scan
+    path, stack, ultrasound, notes, _ = scan
     stored = io.read(path, **{key: value for key, value in options.items() if key != "pixel_mm"})
     if (own := notes.stack.pixel_mm) != options["pixel_mm"]:
         notes = notes.moved(stored if own is None else with_pixel_size(stored, own), stack)
@@ -62,7 +64,7 @@ def _overlaid(scan: Scan, options: dict[str, Any]) -> Scan:
             pixels = (ultrasound[dim].values - stored[dim].values[0]) / old
             places = stack[dim].values if dim == "z" else stack[dim].values[0] + pixels * new
             ultrasound = ultrasound.assign_coords({dim: axis(dim, places)})
-    return Scan(path, stack, ultrasound, notes)
+    return scan._replace(ultrasound=ultrasound, notes=notes)
 
 
 def _stated(settings: StackSettings | None) -> dict[str, Any]:

@@ -358,3 +358,23 @@ def test_a_cohort_follows_its_sheet_and_forgives_spelling(tmp_path, out):
     rows = pd.read_csv(out / "summary.csv")[["scan", "region"]].drop_duplicates().values.tolist()
     assert rows == [["c", "tumour"], ["a", "tumour"], ["d", "whole scan"], ["b", "tumour"]]
     assert "sO2 (linear): change of a" in (out / "report.html").read_text("utf-8")
+
+
+def test_notes_that_overrule_the_recipe_are_told_and_recorded(scan, out):
+    Notes(StackSettings(pixel_mm=0.1)).save(notes_path(scan))
+    [outcome] = run([scan], out, pu.Recipe(stack={"pixel_mm": 0.2}))
+    assert "notes overrule the recipe's pixel_mm" in outcome.message
+    assert pu.Recipe.load(outcome.folder / "recipe.toml").stack.pixel_mm == 0.1
+
+
+def test_a_scan_without_the_usual_regions_is_told(tmp_path, out):
+    regions = {"a": ["tumour", "skin"], "b": ["Tumour"], "c": ["tumeur"]}
+    scans = [make_scan(tmp_path / f"{n}.ome.tif", names=own) for n, own in regions.items()]
+    messages = [outcome.message for outcome in run(scans, out)]
+    assert messages == ["", "", "It lacks other scans' regions: 'tumour'."]
+
+
+def test_a_scan_is_the_same_by_another_path(scan, tmp_path, out):
+    run([scan], out)
+    (tmp_path / "other").mkdir()
+    assert statuses(run([tmp_path / "other" / ".." / scan.name], out)) == ["skipped"]

@@ -1,6 +1,7 @@
 """One recipe on many scans: maps for each, one long table, and a report."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -205,14 +206,19 @@ def _run_all(items: Sequence[_Item]) -> None:
 
 
 def _messages(items: Sequence[_Item]) -> Iterator[str]:
-    some_drawn = any(item.digest and item.digest.regions != [WHOLE_SCAN] for item in items)
+    drawn = [own.regions for i in items if (own := i.digest) and own.regions != [WHOLE_SCAN]]
+    counts = Counter(str(name).casefold() for names in drawn for name in names)
+    usual = [name for name, count in counts.items() if 2 * count >= len(drawn)]
     some_grouped = any(item.group for item in items)
     for item in items:
         if item.digest is None:
             yield item.message
             continue
+        own_names = {str(name).casefold() for name in item.digest.regions}
+        lacking = ", ".join([repr(name) for name in usual if name not in own_names][:10])
+        undrawn = drawn and item.digest.regions == [WHOLE_SCAN]
         cautions = (
-            some_drawn and item.digest.regions == [WHOLE_SCAN] and _NO_REGIONS,
+            _NO_REGIONS if undrawn else lacking and f"It lacks other scans' regions: {lacking}.",
             some_grouped and not item.group and _NO_GROUP,
             item.digest.facts["caution"],
         )

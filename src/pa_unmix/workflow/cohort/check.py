@@ -53,9 +53,21 @@ def prepare(
         "notes": _fingerprint(*(getattr(scan.notes, field.name) for field in fields(Notes))),
         "recipe": _fingerprint(recipe.to_toml()),
     }
-    if given:  # so that the recipe beside the results can open this scan again
-        recipe = recipe.replace(stack=recipe.stack.replace(**given.model_dump(exclude_none=True)))
-    return Job(scan, recipe, made_from)
+    caution = _overruled(recipe.stack, scan, given or StackSettings())
+    return Job(scan, recipe.replace(stack=scan.opened_with), made_from, caution)
+
+
+def _overruled(wanted: StackSettings, scan: Scan, given: StackSettings) -> str:
+    """The dock saves typed settings in both places, and a user may then edit only the recipe."""
+    keys = [
+        key
+        for key in ("wavelengths", "pixel_mm")
+        if None not in (pair := (getattr(wanted, key), getattr(scan.notes.stack, key)))
+        and getattr(given, key) is None
+        and set(np.round(np.ravel(pair[0]), 6)) != set(np.round(np.ravel(pair[1]), 6))
+    ]
+    sentence = f"Its notes overrule the recipe's {' and '.join(keys)}. Change them in the dock."
+    return sentence if keys else ""
 
 
 def _with_regions(scan: Scan, folder: Path, wanted: tuple[str, ...] | Path) -> Notes:
@@ -67,7 +79,7 @@ def _with_regions(scan: Scan, folder: Path, wanted: tuple[str, ...] | Path) -> N
     else:
         stored = io.read_outlines(scan.path, dataset=scan.stack.attrs.get("dataset"))
         found = Notes(outlines=tuple(stored))
-    same_scan = folders.read_record(folder).get("source") == str(scan.path)
+    same_scan = folders.is_from(folder, scan.path)
     if not has_regions(found) and same_scan and (folder / folders.NOTES).exists():
         found = Notes.load(folder / folders.NOTES)
     if wanted and not isinstance(wanted, Path):

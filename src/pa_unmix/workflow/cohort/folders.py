@@ -25,6 +25,7 @@ TABLE, SUMMARY, REPORT = "regions.csv", "summary.csv", "report.html"
 SCAN_FILES = (MAPS, CHANGES, OVERVIEW, RECIPE, NOTES, DIGEST, TABLE, SUMMARY)
 COHORT_FILES = (TABLE, SUMMARY, REPORT)
 _EDITABLE = (RECIPE, TABLE, SUMMARY)
+_REPLACE = "replace it: --overwrite, or Replace earlier results in the dock"
 _STAGE = ".partial"
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
@@ -51,7 +52,7 @@ def name_folders(out: Path, scans: Sequence[tuple[Path, str]]) -> list[str]:
     """
     options = [list(_names(path, name)) for path, name in scans]
     chosen = [
-        next((name for name in own if _source(out / name) == path), "")
+        next((name for name in own if is_from(out / name, path)), "")
         for (path, _), own in zip(scans, options, strict=True)
     ]
     wanted = Counter(name.casefold() for own in options for name in set(own))
@@ -78,6 +79,12 @@ def _names(path: Path, name: str) -> Iterator[str]:
     yield from ("_".join([*parents[depth::-1], name]) for depth in range(min(3, len(parents))))
     yield name + path.suffix.replace(".", "_")
     yield f"{name}_{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
+
+
+def is_from(folder: Path, scan: Path) -> bool:
+    """Whether the folder holds this scan's results, by whichever path the scan was reached."""
+    source = _source(folder)
+    return source is not None and source.resolve() == scan.resolve()
 
 
 def _source(folder: Path) -> Path | None:
@@ -111,7 +118,7 @@ def check_replaceable(folder: Path, made_from: Mapping[str, str]) -> None:
         cause = f"holds a changed {edited[0]}"
     else:
         return
-    raise InputError(f"{folder} {cause}. Choose another folder, or overwrite it (--overwrite).")
+    raise InputError(f"{folder} {cause}. Choose another folder, or {_REPLACE}.")
 
 
 def fill(
@@ -146,7 +153,7 @@ def check_cohort_files(out: Path) -> None:
         if path.exists() and _hash(path) not in ours:
             raise InputError(
                 f"{path} exists, and is not as an earlier run left it. Move it, choose another "
-                "folder, or overwrite it (--overwrite)."
+                f"folder, or {_REPLACE}."
             )
 
 

@@ -31,6 +31,7 @@ class Job(NamedTuple):
     scan: Scan
     recipe: Recipe
     made_from: dict[str, str]
+    caution: str
 
     def run(self, folder: Path) -> Digest:
         made: list[Digest] = []
@@ -57,7 +58,7 @@ class Job(NamedTuple):
             "version": pa_unmix.__version__,
             "shape": ", ".join(f"{dim} {size}" for dim, size in survey.plan.stack.sizes.items()),
             "where": ", ".join(f"{_FRAME_WORDS[dim]} {at}" for dim, at in where.items()),
-            "caution": " ".join(_cautions(measured, totals)),
+            "caution": " ".join([self.caution, *_cautions(measured, totals)]).strip(),
         }
         frame = frame.copy(data=dict(zip(frame.data_vars, pixels[:-1], strict=True)))
         if (change := measured.changes.get("so2")) is not None:
