@@ -397,6 +397,44 @@ def test_saved_drawings_keep_their_pixels_under_another_size(viewer, tmp_path, s
         assert inside.sum() == inside[2:6, 2:6].sum() == 16
 
 
+def test_view_cuts_a_run_of_pages_into_sweeps(viewer, session, click, tmp_path):
+    import tifffile
+
+    from pa_unmix.plugin.launch import fill, prepare
+    from pa_unmix.workflow.recipe import StackSettings
+
+    tifffile.imwrite(tmp_path / "scan.tif", np.concatenate([blood(0.2), blood(0.5), blood(0.8)]))
+    given = StackSettings(wavelengths=BANDS, dims="t,wavelength,y,x")
+    fill(viewer, prepare([tmp_path / "scan.tif"], None, given), None, given)
+    (dock,) = viewer.window.dock_widgets.values()
+    dock.step("Stack")
+    click(dock.toolbar.main)
+    np.testing.assert_allclose(viewer.layers[SO2].data[:, 0, 0], [0.2, 0.5, 0.8], atol=1e-4)
+    assert session.scan.stack_settings() == given
+
+
+def test_sliders_and_zoom_follow_the_current_scan(viewer, dock, click):
+    bands = {"metadata": {"wavelengths": BANDS}}
+    series = viewer.add_image(np.stack([blood(0.5)] * 3, axis=1), **bands)
+    zoom = viewer.camera.zoom
+    viewer.add_image(blood(0.5, (240, 320)), **bands)
+    click(dock.toolbar.main)
+    assert viewer.dims.axis_labels == ("other scans", "wavelength", "y", "x")
+    assert viewer.camera.zoom < zoom / 5
+    dock.session.choose(series)
+    click(dock.toolbar.main)
+    assert viewer.dims.axis_labels == ("wavelength", "t", "y", "x")
+
+
+def test_a_loaded_dye_joins_the_haemoglobins(viewer, dock, click, tmp_path):
+    viewer.add_image(blood(0.5), metadata={"wavelengths": BANDS})
+    (tmp_path / "dye.csv").write_text("wavelength,dye\n700,1\n750,3\n800,9\n850,1\n")
+    dock.step("Spectra").load_table(tmp_path / "dye.csv")
+    click(dock.toolbar.main)
+    np.testing.assert_allclose(viewer.layers["dye"].data, 0, atol=1e-5)
+    np.testing.assert_allclose(viewer.layers[SO2].data, 0.5, atol=1e-4)
+
+
 def test_a_closed_window_hears_of_no_more_changes(window, qtbot):
     import napari
 
@@ -406,10 +444,12 @@ def test_a_closed_window_hears_of_no_more_changes(window, qtbot):
     session, step = dock.session, dock.step("Spectra")
     with qtbot.waitSignal(step.native.destroyed):
         other.close()
-    session.changed.emit()
-    session.say("The window is closed.")
-    assert not session.widgets
-    qtbot.waitUntil(lambda: not session.runner.busy, timeout=120_000)
+    with qtbot.captureExceptions() as raised:
+        session.announce()
+        session.say("The window is closed.")
+        qtbot.wait(20)
+        qtbot.waitUntil(lambda: not session.runner.busy, timeout=120_000)
+    assert raised == []
 
 
 def test_the_demo_is_shown_unmixed_on_its_ultrasound(viewer, session, settle, tmp_path):

@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 from napari.components import ViewerModel
 from napari.layers import Image
 from napari.utils.notifications import notification_manager, show_error
-from psygnal import Signal
+from psygnal import Signal, SignalInstance
+from qtpy.compat import isalive
 from qtpy.QtCore import QObject, QTimer
 
 from pa_unmix.errors import InputError
@@ -47,7 +48,7 @@ class Session:
         self.scan: OpenScan | None = None
         self.status, self.is_error = NO_SCAN, False
         self.live, self.fit_afresh = True, False
-        self.widgets: set[int] = set()  # the ids of our open docks
+        self.widgets: set[QObject] = set()  # our open docks
         self.first_recipe = Recipe()  # what a scan starts with
         self._updaters: dict[Image, Updater] = {}
         self._hidden: dict[str, list[Any]] = {}
@@ -57,9 +58,11 @@ class Session:
         events.removed.connect(lambda event: self._removed(event.value), position="last")
         viewer.layers.selection.events.active.connect(self._selected)
         viewer.dims.events.point.connect(self._slid)
+        viewer.dims.events.axis_labels.connect(self.announce)
+        self.changed.connect(self._label_sliders)
         self._announcer = QTimer()
         self._announcer.setSingleShot(True)
-        self._announcer.timeout.connect(lambda: self.changed.emit())
+        self._announcer.timeout.connect(lambda: self._tell(self.changed))
         for layer in viewer.layers:
             self._watch(layer)
         self.runner.start(Job("warm", "", warm_up, lambda _: None, lambda _: None))
@@ -178,7 +181,7 @@ class Session:
 
     def say(self, sentence: str, *, is_error: bool = False) -> None:
         self.status, self.is_error = sentence, is_error
-        self.said.emit()
+        self._tell(self.said)
 
     def say_what_is_next(self) -> None:
         self.say(self.scan.status if self.scan else NO_SCAN)
@@ -206,19 +209,15 @@ class Session:
         self._announcer.start()
         self.show_caption()
 
-    def _destroyed(self, widget: int, *_: Any) -> None:
-        """A dock that is still open dies with its window, and must hear no more."""
-        if widget in self.widgets:
-            self.widgets.clear()
-            self.runner.cancel()
-            self.changed.disconnect()
-            self.said.disconnect()
+    def _tell(self, signal: SignalInstance) -> None:
+        """Docks that are still open die with their window, and must hear no more."""
+        if all(map(isalive, self.widgets)):
+            signal.emit()
 
     def attend(self, widget: QObject, is_open: bool) -> None:
         """A dock has opened or closed. With none open, work stops and layers are left alone."""
         was_idle = not self.widgets
-        self.widgets.add(id(widget)) if is_open else self.widgets.discard(id(widget))
-        widget.destroyed.connect(functools.partial(self._destroyed, id(widget)))
+        self.widgets.add(widget) if is_open else self.widgets.discard(widget)
         if not self.widgets:
             self._stop()
             self.viewer.canvas.overlays.text.visible = False
@@ -262,8 +261,19 @@ class Session:
                 own.visible = False
         views.show_scale_bar(self.viewer)
         if others and scan.ready:
+            alone = scan.layer.ndim == self.viewer.dims.ndim  # napari cannot fit one of fewer axes
+            self.viewer.fit_to_view(layers=[scan.layer] if alone else None)
             index, sizes = scan.index_at(self.viewer.dims.point), scan.stack.sizes
             scan.go_to(**{d: min(max(index[d], 0), sizes[d] - 1) for d in list(index)[:-2]})
+
+    def _label_sliders(self) -> None:
+        """napari names them after the layer with the most axes, which may be another scan."""
+        dims = self.viewer.dims
+        if self.scan and self.scan.ready and self.scan.layer in self.viewer.layers:
+            own = self.scan.layer.axis_labels
+            wanted = (*["other scans"] * (dims.ndim - len(own)), *own)
+            if len(self.scans) > 1 and dims.axis_labels != wanted:
+                dims.axis_labels = wanted
 
     def _watch(self, layer: Any) -> None:
         layer.events.name.connect(self.announce)

@@ -106,11 +106,12 @@ class SpectraStep(Step):
         )
 
     def load_table(self, path: Path) -> None:
-        """A spectrum of the table takes the place of any with the same name."""
+        """Ticked spectra stay, unless the table has the same name or absorber."""
         loaded, settings = freeze_spectra(io.read_spectra(path), path.name), self._settings
         names = {own.name for own in loaded}
+        taken = names | {own.absorber for own in loaded}
         self._edit(
-            library=settings.library and tuple(n for n in settings.library if n not in names),
+            library=tuple(name for name in settings.library_names if name not in taken),
             frozen=(*(own for own in settings.frozen if own.name not in names), *loaded),
         )
 
