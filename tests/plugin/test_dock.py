@@ -416,11 +416,11 @@ def test_view_cuts_a_run_of_pages_into_sweeps(viewer, session, click, tmp_path):
 def test_sliders_and_zoom_follow_the_current_scan(viewer, dock, click):
     bands = {"metadata": {"wavelengths": BANDS}}
     series = viewer.add_image(np.stack([blood(0.5)] * 3, axis=1), **bands)
-    zoom = viewer.camera.zoom
+    zoom = viewer.scene.camera.zoom
     viewer.add_image(blood(0.5, (240, 320)), **bands)
     click(dock.toolbar.main)
     assert viewer.dims.axis_labels == ("other scans", "wavelength", "y", "x")
-    assert viewer.camera.zoom < zoom / 5
+    assert viewer.scene.camera.zoom < zoom / 5
     dock.session.choose(series)
     click(dock.toolbar.main)
     assert viewer.dims.axis_labels == ("wavelength", "t", "y", "x")
