@@ -200,11 +200,10 @@ def _ask_for_dims(image: Image, count: int) -> str:
         names[shape.index(count)] = "wavelength"
     spare = [dim for dim in ("y", "x", "wavelength", "t", "z") if dim not in names]
     spare = sorted(spare[: names.count("")], key=DIMS.index)
-    if not count and spare[:2] == ["wavelength", "t"]:  # scanners sweep the bands at each time
-        spare[:2] = "t", "wavelength"
     if image.bands_last:
-        spare.sort(key=DIMS.index)
         spare.sort(key=lambda dim: dim not in ("y", "x"))
+    elif not count and spare[:2] == ["wavelength", "t"]:  # scanners sweep the bands at each time
+        spare[:2] = "t", "wavelength"
     example = ",".join(name or (spare.pop(0) if spare else "?") for name in names)
     return (
         f"The file does not say which axis of its shape {shape} is which. Name them in that order, "

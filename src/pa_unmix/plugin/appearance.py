@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pa_unmix.masking.noise import some_bands
 from pa_unmix.outline import Outline, to_pixels
 from pa_unmix.plots.colours import display_limits
 from pa_unmix.stack import spacing
@@ -29,7 +30,7 @@ def grey_limits(image: xr.DataArray) -> tuple[float, float]:
     """From the middle frame alone, so that a long scan opens as fast as a short one."""
     outer = [dim for dim in image.dims[:-2] if dim != "wavelength"] if image.ndim > 3 else []
     frame = image.isel({dim: (image.sizes[dim] - 1) // 2 for dim in outer})
-    bands = frame.data[:: -(-len(frame) // 16)] if frame.ndim > 2 else frame.data
+    bands = some_bands(frame.data) if frame.ndim > 2 else frame.data
     return display_limits(np.asarray(bands), from_zero=False)
 
 

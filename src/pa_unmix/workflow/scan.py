@@ -12,6 +12,7 @@ from pa_unmix.stack import axis, spacing, with_pixel_size
 from pa_unmix.workflow.notes import Notes, find_notes
 from pa_unmix.workflow.plan import Plan, make_plan
 from pa_unmix.workflow.recipe import Recipe, StackSettings
+from pa_unmix.workflow.regions.areas import has_regions
 
 
 class Scan(NamedTuple):
@@ -55,7 +56,7 @@ def _overlaid(scan: Scan, options: dict[str, Any]) -> Scan:
     if (own := notes.stack.pixel_mm) != options["pixel_mm"]:
         notes = notes.moved(stored if own is None else with_pixel_size(stored, own), stack)
         notes = replace(notes, stack=notes.stack.replace(pixel_mm=options["pixel_mm"]))
-    if not notes.outlines and notes.labels is None:
+    if not has_regions(notes):
         in_file = Notes(outlines=tuple(io.read_outlines(path, dataset=options.get("dataset"))))
         notes = replace(notes, outlines=in_file.moved(stored, stack).outlines)
     for dim in "zyx":

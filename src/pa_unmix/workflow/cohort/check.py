@@ -11,6 +11,7 @@ import xarray as xr
 from pa_unmix import io
 from pa_unmix.abundance.linear import solvable_spectra
 from pa_unmix.errors import InputError
+from pa_unmix.spectra.model import bands_of
 from pa_unmix.stack import as_mask, match_grid, select_bands
 from pa_unmix.workflow.cohort import folders
 from pa_unmix.workflow.cohort.job import Job, areas_of
@@ -34,7 +35,7 @@ def prepare(
     scan = scan._replace(notes=_with_regions(scan, folder, regions))
     stack = select_bands(scan.stack, recipe.bands)
     if recipe.spectra.extract is None:
-        spectra = given_spectra(recipe.spectra, stack.indexes["wavelength"].values)
+        spectra = given_spectra(recipe.spectra, bands_of(stack))
         if recipe.unmix.method != "ica":
             solvable_spectra(spectra, stack)
     as_mask(scan.notes.mask, stack)
